@@ -1,0 +1,31 @@
+"""The `guidejax` command. Commands import the library as they run, so that `--help` is quick."""
+
+import os
+import sys
+
+import platformdirs
+import typer
+
+from guidejax.errors import InputError
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Inverse design with honest uncertainty.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def run() -> None:
+    """Run the command line, with compiled code cached between runs."""
+    cache = platformdirs.user_cache_path("guidejax") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    try:
+        app()
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,1 @@
+"""How work is run: batches over cores and devices, and progress."""
