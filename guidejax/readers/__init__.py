@@ -1,0 +1,1 @@
+"""Users' tables and images, read as they were saved."""
