@@ -1,0 +1,1 @@
+"""What the user states: the runs, the design space and the target."""

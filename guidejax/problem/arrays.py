@@ -1,0 +1,53 @@
+"""Users' numbers and grids, checked on entry."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from guidejax.errors import InputError
+
+MAX_CURVE_POINTS = 5_000
+
+
+def as_floats(values: Any, what: str, *, infinite: bool = False) -> Float[np.ndarray, "..."]:
+    """A float64 copy, with no NaN, and with no infinity unless that is allowed."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("they are complex")
+        array = np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be a regular array of real numbers ({error}).") from None
+    bad = np.isnan(array) if infinite else ~np.isfinite(array)
+    if bad.any():
+        first = np.argwhere(np.atleast_1d(bad))[0]
+        place = f"row {first[0]}, column {first[1]}" if len(first) == 2 else f"index {first[0]}"
+        raise InputError(
+            f"{what}: {bad.sum()} NaN {'' if infinite else 'or infinite '}value(s), "
+            f"the first at {place} (counting from 0). Remove or replace them."
+        )
+    return array
+
+
+def as_grid(grid: Any, points: int, what: str) -> tuple[Float[np.ndarray, " k"], np.ndarray]:
+    """The grid in rising order, and the order that sorts the curve to match."""
+    grid = as_floats(grid, f"The grid of {what}")
+    if grid.shape != (points,):
+        raise InputError(f"The grid has shape {grid.shape}, but {what} has {points} points.")
+    order = np.argsort(grid, kind="stable")
+    grid = grid[order]
+    if (repeats := np.diff(grid) == 0).any():
+        raise InputError(f"The grid of {what} holds {grid[1:][repeats][0]:g} more than once.")
+    return grid, order
+
+
+def interpolate(
+    new: Float[np.ndarray, " m"], grid: Float[np.ndarray, " k"], values: Float[np.ndarray, "*n k"]
+) -> Float[np.ndarray, "*n m"]:
+    """Linear interpolation along the last axis. Next to an infinite value, it is infinite."""
+    position = np.interp(new, grid, np.arange(len(grid)))
+    # Grids that were rounded for a file still count as the same.
+    position = np.where(abs(position - position.round()) < 1e-2, position.round(), position)
+    left, right = np.floor(position).astype(int), np.ceil(position).astype(int)
+    weight = np.where(left == right, 0.5, position - left)
+    return (1 - weight) * values[..., left] + weight * values[..., right]

@@ -1,0 +1,151 @@
+"""A space's coordinates: the unit cube of its free parameters, on which the default prior is flat.
+
+Samplers and searches move in the cube, or in its image under a bijection. Surrogates see
+`Encoder`'s features. Offsets from the space's origin lie between the two.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from guidejax.problem.equalities import Equalities
+from guidejax.problem.parameters import Categorical, Parameter, is_discrete, is_fixed, is_log
+from guidejax.problem.region import Region, Values, namespace
+from guidejax.problem.space import Space
+
+
+class Chart(eqx.Module):
+    """The map from the cube to designs. Each piece of a parameter's range has a share of an edge.
+
+    A discrete parameter is a step function of its coordinate.
+    """
+
+    region: Region
+    equalities: Equalities
+    prior: Any
+    cuts: Float[Values, "d pieces"]
+    shares: Float[Values, "d pieces"]
+    starts: Float[Values, "d pieces"]
+    widths: Float[Values, "d pieces"]
+    free: tuple[int, ...] = eqx.field(static=True)
+    discrete: tuple[bool, ...] = eqx.field(static=True)
+    stepped: tuple[bool, ...] = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, space: Space) -> "Chart":
+        kinds = list(space.parameters.values())
+        region = Region(space)
+        equalities = Equalities(region, kinds)
+        prior = None
+        if space.prior is not None:
+            from guidejax.problem.prior import Prior
+
+            prior = Prior(space.prior, space.names)
+        margin = 0.5 * region.whole[:, None]
+        starts = region.scaled((region.starts - margin).T).T
+        widths = region.scaled((region.ends + margin).T).T - starts
+        shares = np.zeros_like(starts)
+        for row, kind in enumerate(kinds):
+            shares[row, : len(kind.pieces)] = _shares(kind, widths[row, : len(kind.pieces)])
+        cuts = np.where(shares > 0, shares.cumsum(1) - shares, 2.0)
+        free = tuple(
+            position
+            for position, kind in enumerate(kinds)
+            if not is_fixed(kind) and position not in equalities.dependent
+        )
+        discrete = tuple(is_discrete(kinds[position]) for position in free)
+        stepped = tuple(is_discrete(kinds[i]) or len(kinds[i].pieces) > 1 for i in free)
+        return cls(region, equalities, prior, cuts, shares, starts, widths, free, discrete, stepped)
+
+    @property
+    def dimension(self) -> int:
+        """The cube's. With nothing free it keeps one coordinate, which has no effect."""
+        return max(len(self.free), 1)
+
+    def offsets(self, cube: Float[Values, "*n free"]) -> Float[Values, "*n d"]:
+        xp, region = namespace(cube), self.region
+        sources = [self.free.index(i) if i in self.free else 0 for i in range(len(self.cuts))]
+        cube = cube[..., np.array(sources)]
+        piece = (cube[..., None] >= self.cuts[:, 1:]).sum(-1)
+        cut, share, start, width, low, high = self._at(
+            piece, self.cuts, self.shares, self.starts, self.widths, region.starts, region.ends
+        )
+        scaled = start + width * (cube - cut) / share
+        offsets = xp.where(region.log, xp.exp(xp.where(region.log, scaled, 0)), scaled)
+        offsets = xp.where(region.whole, xp.round(offsets), offsets)
+        offsets = xp.where(offsets < low, low, xp.where(offsets > high, high, offsets))
+        return self.equalities.complete(offsets, region)
+
+    def vectors(self, cube: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n d"]:
+        """Designs in the user's units, in float64."""
+        vectors = self.offsets(np.asarray(cube, float)) + self.region.origin
+        return np.where(self.region.whole, vectors.round(), vectors)
+
+    def violation(self, cube: Float[Values, "*n free"]) -> Float[Values, "*n"]:
+        if not self.region.clauses and self.region.neighbourhood is None:
+            return namespace(cube).zeros(cube.shape[:-1], cube.dtype)
+        return self.region.violation(self.offsets(cube))
+
+    def log_prior(self, offsets: Float[Values, " d"], *, in_cube: bool) -> Float[Values, ""]:
+        """The prior's log density up to a constant, on the cube or else in the user's units."""
+        xp, region = namespace(offsets), self.region
+        if self.prior is None and in_cube:
+            return xp.zeros((), offsets.dtype)
+        piece = ((offsets[:, None] >= region.starts[:, 1:]) & (self.shares[:, 1:] > 0)).sum(-1)
+        share, width = self._at(piece, self.shares, self.widths)
+        flat = xp.log(share / xp.where(width > 0, width, 1))
+        flat -= xp.where(region.log & (width > 0), region.scaled(offsets), 0)
+        flat *= np.isin(np.arange(len(offsets)), self.free)
+        if self.prior is None:
+            return flat.sum()
+        covered = self.prior.covers(len(offsets))
+        stated = self.prior.log_density(offsets + region.origin)
+        return stated - (flat * covered).sum() if in_cube else stated + (flat * ~covered).sum()
+
+    def _at(self, piece: Values, *tables: Float[Values, "d pieces"]) -> list[Values]:
+        if self.cuts.shape[1] == 1:
+            return [table[:, 0] for table in tables]
+        chosen = piece[..., None] == np.arange(self.cuts.shape[1])
+        return [(chosen * table).sum(-1) for table in tables]
+
+
+def _shares(kind: Parameter, widths: Float[np.ndarray, " pieces"]) -> Float[np.ndarray, " pieces"]:
+    """A lone value counts as much as the average stretch; stretches count by their length."""
+    lone = np.array([low == high for low, high in kind.pieces])
+    weights = np.where(lone, widths[~lone].mean() if not lone.all() else 1, widths)
+    return weights / weights.sum()
+
+
+class Encoder(eqx.Module):
+    """What a surrogate sees: standardised numbers, then one indicator for each label."""
+
+    log: tuple[bool, ...] = eqx.field(static=True)
+    labels: tuple[int, ...] = eqx.field(static=True)
+    centre: Float[Values, " d"]
+    weight: Float[Values, " d"]
+
+    @classmethod
+    def of(cls, space: Space, offsets: Float[np.ndarray, "n d"]) -> "Encoder":
+        kinds = space.parameters.values()
+        labels = tuple(len(kind.labels) if isinstance(kind, Categorical) else 0 for kind in kinds)
+        scaled = Region(space).scaled(offsets)
+        varied = np.ptp(scaled, axis=0) > 0
+        weight = np.divide(1, scaled.std(0), out=np.zeros(len(labels)), where=varied)
+        return cls(tuple(map(is_log, kinds)), labels, scaled.mean(0), weight)
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        """For each feature, the position of the parameter that it comes from."""
+        numeric = [position for position, count in enumerate(self.labels) if not count]
+        return (*numeric, *np.repeat(np.arange(len(self.labels)), self.labels).tolist())
+
+    def __call__(self, offsets: Float[Values, "*n d"]) -> Float[Values, "*n features"]:
+        xp, log, numeric = namespace(offsets), np.array(self.log), np.array(self.labels) == 0
+        scaled = xp.where(log, xp.log(xp.where(log, xp.maximum(offsets, 1e-37), 1)), offsets)
+        features = [((scaled - self.centre) * self.weight)[..., numeric]]
+        for position in np.flatnonzero(~numeric):
+            index = xp.round(offsets[..., position, None])
+            features.append((index == np.arange(self.labels[position])).astype(offsets.dtype))
+        return xp.concatenate(features, axis=-1)

@@ -1,0 +1,298 @@
+"""The design space: parameters, constraints and prior, and users' designs in its terms."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from guidejax.errors import InputError, require_count
+from guidejax.problem.constraints import Clause, parse
+from guidejax.problem.parameters import Categorical, Integer, Parameter, Real, as_parameter, is_log
+
+MAX_PARAMETERS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Inferred:
+    """What a space took from the data.
+
+    Attributes:
+        reach: For each parameter whose bounds came from the data, its range when extrapolating.
+        relations: Constraints that every run obeys.
+        anchors: Runs, as vectors, that designs stay near; `None` if the runs fill the space.
+        radius: How near, in ranges of the anchors.
+    """
+
+    reach: dict[str, tuple[float, float]] = field(default_factory=dict)
+    relations: tuple[str, ...] = ()
+    anchors: Float[np.ndarray, "m d"] | None = None
+    radius: float = 0.0
+
+
+class Space:
+    """Where designs may lie.
+
+    Args:
+        parameters: For each name, `(low, high)`, a `Real`, an `Integer` or a list of choices.
+        constraints: Text such as `"a / b < c"` or `"a + b == 1"`.
+        prior: A NumPyro distribution over the vector of parameters, or a mapping from some names
+            to distributions. It is cut to the space. The default is uniform.
+    """
+
+    parameters: dict[str, Parameter]
+    constraints: tuple[str, ...]
+    inferred: Inferred | None = None
+
+    def __init__(
+        self, parameters: Mapping[str, Any], constraints: Iterable[str] = (), prior: Any = None
+    ):
+        if not isinstance(parameters, Mapping) or not 0 < len(parameters) <= MAX_PARAMETERS:
+            raise InputError(
+                f"A space needs 1 to {MAX_PARAMETERS} parameters, as in {{'a': (0, 1)}}; "
+                "this one is empty or too large."
+            )
+        self.parameters = {}
+        for name, statement in parameters.items():
+            with _about(name):
+                self.parameters[str(name)] = as_parameter(statement)
+        self.constraints = (constraints,) if isinstance(constraints, str) else tuple(constraints)
+        self.prior = prior
+        self.clauses()
+        if prior is not None:
+            from guidejax.problem.prior import Prior
+
+            Prior(prior, self.names)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.parameters)
+
+    @property
+    def labels(self) -> dict[str, tuple[str | bool, ...] | None]:
+        return {name: getattr(kind, "labels", None) for name, kind in self.parameters.items()}
+
+    @property
+    def origin(self) -> Float[np.ndarray, " d"]:
+        """What is taken from a vector before it becomes float32, so that no digits are lost."""
+        kinds = self.parameters.values()
+        return np.array([k.low if isinstance(k, Real) and not k.log else 0.0 for k in kinds])
+
+    @property
+    def relations(self) -> tuple[str, ...]:
+        """The constraints that were inferred from the data."""
+        return self.inferred.relations if self.inferred else ()
+
+    def clauses(self) -> list[Clause]:
+        texts = dict.fromkeys(self.constraints + self.relations)
+        return [clause for text in texts for clause in parse(text, self.labels)]
+
+    def fix(self, /, **values: Any) -> "Space":
+        """The space with some parameters held at one value."""
+        return self.bound(**{name: [value] for name, value in values.items()})
+
+    def bound(self, /, **ranges: Any) -> "Space":
+        """The space with new ranges, `(low, high)` with `None` to keep an end, or fewer choices.
+
+        A parameter keeps its kind and its gaps, unless a `Real` or an `Integer` replaces it.
+        """
+        parameters, inferred = dict(self.parameters), self.inferred
+        for name, statement in ranges.items():
+            if name not in parameters:
+                raise InputError(f"{name!r} is not one of the parameters, {', '.join(self.names)}.")
+            old = parameters[name]
+            with _about(name):
+                new = parameters[name] = _rebound(old, statement)
+            if inferred and isinstance(old, Real) and isinstance(new, Real):
+                reach = {key: ends for key, ends in inferred.reach.items() if key != name}
+                within = any(a <= new.high and new.low <= b for a, b in old.pieces)
+                within &= old.low <= new.low and new.high <= old.high
+                inferred = replace(
+                    inferred, reach=reach, anchors=inferred.anchors if within else None
+                )
+        return self.replace(parameters=parameters, inferred=inferred)
+
+    def constrain(self, *texts: str) -> "Space":
+        """The space with further constraints."""
+        return self.replace(constraints=self.constraints + texts)
+
+    def release(self) -> "Space":
+        """The space without what was inferred beyond its bounds: relations, gaps and nearness."""
+        reach = self.inferred.reach if self.inferred else {}
+        parameters = {
+            name: replace(kind, gaps=()) if isinstance(kind, Real) and name in reach else kind
+            for name, kind in self.parameters.items()
+        }
+        return self.replace(parameters=parameters, inferred=Inferred(reach))
+
+    def widen(self) -> "Space":
+        """The space with the bounds that came from the data moved out to mean ± 4σ."""
+        if self.inferred is None:
+            return self
+        return self.replace(inferred=replace(self.inferred, anchors=None)).bound(
+            **self.inferred.reach
+        )
+
+    def narrow(self, search: "Space | None") -> "Space":
+        """A search space in this one's terms: its order, labels and constraints, and the rest."""
+        if search is None:
+            return self
+        if not isinstance(search, Space):
+            raise InputError(f"space must be a Space, not {type(search).__name__}.")
+        merged = self.bound(**search.parameters)
+        prior = self.prior if search.prior is None else search.prior
+        if (
+            search.prior is not None
+            and not isinstance(prior, Mapping)
+            and search.names != self.names
+        ):
+            raise InputError(f"A joint prior needs the model's order, {', '.join(self.names)}.")
+        inferred = merged.inferred
+        if (
+            search.inferred is not None
+            and search.labels == self.labels
+            and search.names == self.names
+        ):
+            inferred = search.inferred
+        constraints = tuple(dict.fromkeys(self.constraints + search.constraints))
+        return merged.replace(constraints=constraints, prior=prior, inferred=inferred)
+
+    def replace(self, **changes: Any) -> "Space":
+        space = copy.copy(self)
+        vars(space).update(changes)
+        space.clauses()
+        return space
+
+    def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
+        """Draws from the prior."""
+        from guidejax.problem.chart import Chart
+        from guidejax.problem.draws import draw
+
+        require_count("n", n, 0)
+        require_count("seed", seed, 0)
+        chart = Chart.of(self)
+        return self.frame(chart.vectors(draw(chart, n, np.random.default_rng(seed))))
+
+    def contains(self, designs: Any) -> np.ndarray:
+        """Which designs lie in the space."""
+        from guidejax.problem.chart import Chart
+
+        return Chart.of(self).region.violation(self.vectors(designs) - self.origin) == 0
+
+    def table(self, designs: Any) -> pd.DataFrame:
+        """Designs, matched by name or else taken in order, as a table of these parameters."""
+        return self.frame(self.vectors(designs))
+
+    def vectors(self, designs: Any) -> Float[np.ndarray, "n d"]:
+        """Designs as numbers, with each label replaced by its index."""
+        table = as_frame(designs, self.names)
+        columns = []
+        for name, kind in self.parameters.items():
+            with _about(name):
+                columns.append(_numbers(table[_match(name, table.columns)], kind))
+        return np.stack(columns, axis=1)
+
+    def frame(self, vectors: Float[np.ndarray, "n d"]) -> pd.DataFrame:
+        """The inverse of `vectors`."""
+        columns: dict[str, Any] = {}
+        for (name, kind), values in zip(self.parameters.items(), vectors.T, strict=True):
+            if isinstance(kind, Categorical):
+                values = np.array(kind.labels, object)[values.round().astype(int)]
+            elif isinstance(kind, Integer) and (values == values.round()).all():
+                values = values.astype(int)
+            columns[name] = values
+        return pd.DataFrame(columns).infer_objects()
+
+    def describe(self) -> list[str]:
+        """A line for each parameter and constraint."""
+        lines = [f"{name}: {kind}" for name, kind in self.parameters.items()]
+        lines += [f"constraint: {text}" for text in self.constraints]
+        lines += [f"every run obeys: {text}" for text in self.relations]
+        if self.inferred and self.inferred.anchors is not None:
+            lines.append("the runs fill only part of these ranges, so designs stay near them")
+        return lines
+
+    def __repr__(self) -> str:
+        return "Space(\n" + "".join(f"  {line}\n" for line in self.describe()) + ")"
+
+
+def as_frame(designs: Any, names: tuple[str, ...] | None = None) -> pd.DataFrame:
+    """Any form of designs as a table with distinct text names. Arrays take `names`, or x1, x2..."""
+    if isinstance(designs, pd.Series):
+        designs = designs.to_frame().T
+    try:
+        if isinstance(designs, Mapping):
+            designs = pd.DataFrame({name: np.atleast_1d(v) for name, v in designs.items()})
+        elif isinstance(designs, list) and designs and isinstance(designs[0], Mapping):
+            designs = pd.DataFrame(designs)
+    except ValueError as error:
+        raise InputError(f"The designs do not make a table ({error}).") from None
+    if not isinstance(designs, pd.DataFrame):
+        array = np.asarray(designs) if hasattr(designs, "shape") else np.array(designs, object)
+        if array.ndim == 1 and names:
+            array = array[:, None] if len(names) == 1 else array[None]
+        if array.ndim != 2 or (names and array.shape[1] != len(names)):
+            wanted = f"(n, {len(names)}), for {', '.join(names)}" if names else "(runs, parameters)"
+            raise InputError(f"The designs have shape {array.shape}, but must be {wanted}.")
+        designs = pd.DataFrame(array, columns=names or [f"x{i + 1}" for i in range(array.shape[1])])
+    designs = designs.rename(columns=str).reset_index(drop=True).infer_objects()
+    if designs.columns.has_duplicates:
+        name = designs.columns[designs.columns.duplicated()][0]
+        raise InputError(f"The designs have more than one column named {name!r}.")
+    return designs
+
+
+@contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Parameter {name!r}: {error}") from None
+
+
+def _rebound(old: Parameter, statement: Any) -> Parameter:
+    if isinstance(old, Real) and isinstance(statement, tuple) and len(statement) == 2:
+        return old.between(*statement)
+    new = as_parameter(statement)
+    if isinstance(old, Categorical) and isinstance(new, Categorical):
+        return old.only(new.offered)
+    if isinstance(old, Categorical) or isinstance(new, Categorical):
+        raise InputError(f"It is {old}, so it cannot become {new}.")
+    return (
+        new
+        if isinstance(statement, Real)
+        else replace(old, low=new.low, high=new.high, gaps=new.gaps)
+    )
+
+
+def _spelling(text: Any) -> str:
+    return str(text).strip().casefold()
+
+
+def _match(name: str, columns: pd.Index) -> str:
+    alike = [name] if name in columns else [c for c in columns if _spelling(c) == _spelling(name)]
+    if len(alike) != 1:
+        shown = ", ".join(columns[:12]) + (", ..." if len(columns) > 12 else "")
+        raise InputError(f"The designs have no column of that name, only {shown}.")
+    return alike[0]
+
+
+def _numbers(column: pd.Series, kind: Parameter) -> Float[np.ndarray, " n"]:
+    if isinstance(kind, Categorical):
+        exact = {str(label): index for index, label in enumerate(kind.labels)}
+        loose = {_spelling(label): index for label, index in exact.items()}
+        codes = [exact.get(str(cell), loose.get(_spelling(cell), np.nan)) for cell in column]
+        values, wanted = np.array(codes, float), f"one of {list(kind.labels)}"
+    else:
+        values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+        wanted = "a number above 0" if is_log(kind) else "a finite number"
+    bad = ~np.isfinite(values) | (is_log(kind) & (values <= 0))
+    if bad.any():
+        row = bad.argmax()
+        cell = "NaN" if pd.isna(column.iloc[row]) else repr(str(column.iloc[row]))
+        raise InputError(f"Row {row} (counting from 0) holds {cell}, which is not {wanted}.")
+    return values

@@ -1,0 +1,271 @@
+"""The wanted curve and its tolerance, and the band that they make on a model's grid."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from guidejax.errors import InputError
+from guidejax.problem.arrays import as_floats, as_grid, interpolate
+
+Stretch = tuple[float, float, float, float]
+
+
+class Band(NamedTuple):
+    """Bounds on each point of a curve. Either may be infinite."""
+
+    lower: Any
+    upper: Any
+
+    @property
+    def binding(self) -> Any:
+        """Which points have a bound."""
+        return (self.lower > -np.inf) | (self.upper < np.inf)
+
+    def contains(self, curves: Float[np.ndarray, "*n k"]) -> Bool[np.ndarray, "*n"]:
+        return ((curves >= self.lower) & (curves <= self.upper)).all(-1)
+
+    def miss(self, curves: Float[np.ndarray, "*n k"]) -> Float[np.ndarray, "*n k"]:
+        """How far each point lies outside."""
+        return np.maximum(np.maximum(self.lower - curves, curves - self.upper), 0)
+
+
+class Target:
+    """A band that a curve must stay inside.
+
+    Args:
+        curve: The wanted values.
+        tolerance: A number, a share of the curve's largest magnitude such as `"10%"`, or one value
+            a point, where `inf` frees the point. With `None` the curve is kept but cannot be used.
+        grid: Where the values lie. Without it, they are taken to be on the model's grid.
+    """
+
+    curve: Float[np.ndarray, " m"]
+    grid: Float[np.ndarray, " m"] | None
+    _band: Band | None
+    _stretches: tuple[Stretch, ...] = ()
+
+    def __init__(self, curve: Any, tolerance: Any, grid: Any = None):
+        curve = _as_curve(curve, "The target curve")
+        width = None if tolerance is None else _as_tolerance(tolerance, curve)
+        self._set(curve, None if width is None else Band(curve - width, curve + width), grid)
+
+    @classmethod
+    def between(cls, lower: Any, upper: Any, grid: Any = None) -> "Target":
+        """A band by its edges. Either may be one number, infinite or `None`."""
+        lower = as_floats(-np.inf if lower is None else lower, "The lower edge", infinite=True)
+        upper = as_floats(np.inf if upper is None else upper, "The upper edge", infinite=True)
+        shapes = {edge.shape for edge in (lower, upper) if edge.ndim} or {np.shape(grid)}
+        if len(shapes) > 1:
+            raise InputError(f"The edges have different shapes, {lower.shape} and {upper.shape}.")
+        shape = shapes.pop()
+        band = Band(*(np.broadcast_to(edge, shape).copy() for edge in (lower, upper)))
+        target = cls.__new__(cls)
+        target._set(_as_curve(_centre(band), "The band"), band, grid)
+        return target
+
+    @classmethod
+    def bands(cls, stretches: Iterable[tuple[float | None, ...]]) -> "Target":
+        """A band by stretches `(from, to, at least, at most)`, with `None` for no bound."""
+        rows = [tuple(row) if np.iterable(row) else () for row in stretches]
+        if not rows or any(len(row) != 4 for row in rows):
+            raise InputError("Give a list of stretches, each (from, to, at least, at most).")
+        unbounded = (-np.inf, np.inf) * 2
+        filled = [[b if x is None else x for x, b in zip(r, unbounded, strict=True)] for r in rows]
+        table = as_floats(filled, "The stretches", infinite=True)
+        if (backward := table[:, 0] > table[:, 1]).any():
+            raise InputError(f"The stretch {rows[backward.argmax()]} ends before it starts.")
+        ends = np.unique(table[:, :2])
+        band = _band_of(table, ends)
+        target = cls.__new__(cls)
+        target._set(_centre(band), band, None)
+        target.grid, target._stretches = ends, tuple(map(tuple, table.tolist()))
+        return target
+
+    def _set(self, curve: np.ndarray, band: Band | None, grid: Any) -> None:
+        order = np.arange(len(curve))
+        if grid is not None:
+            grid, order = as_grid(grid, len(curve), "the target")
+        if band is not None:
+            band = Band(band.lower[order], band.upper[order])
+            crossed = (band.lower > band.upper) | (band.lower == np.inf) | (band.upper == -np.inf)
+            if crossed.any():
+                at = crossed.argmax()
+                raise InputError(
+                    f"The band is empty at point {at}: its lower edge, {band.lower[at]:g}, "
+                    f"is not below its upper edge, {band.upper[at]:g}."
+                )
+            if not band.binding.any():
+                raise InputError("The target leaves every point free, so it asks for nothing.")
+            if (band.lower == band.upper)[band.binding].all():
+                raise InputError("The band has no width. Give a tolerance above 0.")
+        self.curve, self.grid, self._band = curve[order], grid, band
+
+    @property
+    def band(self) -> Band:
+        """The edges, on the target's own grid."""
+        if self._band is None:
+            raise InputError("The target has no tolerance. Give one, such as --tolerance 10%.")
+        return self._band
+
+    @property
+    def lower(self) -> Float[np.ndarray, " m"]:
+        return self.band.lower
+
+    @property
+    def upper(self) -> Float[np.ndarray, " m"]:
+        return self.band.upper
+
+    @property
+    def tolerance(self) -> Float[np.ndarray, " m"]:
+        """Half the band's width."""
+        return (self.upper - self.lower) / 2
+
+    def crop(self, start: float | None = None, stop: float | None = None) -> "Target":
+        """Keep only what the target asks from `start` to `stop`."""
+        start, stop = -np.inf if start is None else start, np.inf if stop is None else stop
+        if self.grid is None:
+            raise InputError("A target without a grid cannot be cropped.")
+        first, last = max(start, self.grid[0]), min(stop, self.grid[-1])
+        cut = [(max(a, start), min(b, stop), *edges) for a, b, *edges in self._stretches]
+        kept = [stretch for stretch in cut if stretch[0] <= stretch[1]]
+        if not first <= last or (cut and not kept):
+            raise InputError(
+                f"Nothing of the target, which spans {self.grid[0]:g} to {self.grid[-1]:g}, "
+                f"lies from {start:g} to {stop:g}. Are the units the same?"
+            )
+        if kept:
+            return Target.bands(kept)
+        grid = np.unique([first, *self.grid[(self.grid > first) & (self.grid < last)], last])
+        curve, lower, upper = interpolate(grid, self.grid, np.stack([self.curve, *self.band]))
+        cropped = copy.copy(self)
+        cropped._set(curve, Band(lower, upper), grid)
+        return cropped
+
+    def on(self, grid: Float[np.ndarray, " k"]) -> Band:
+        """The band on a rising grid. A requirement that the grid cannot hold is an error."""
+        if self.grid is None:
+            if len(self.curve) != len(grid):
+                raise InputError(
+                    f"The target has {len(self.curve)} points and the model's curves have "
+                    f"{len(grid)}. Give the target its grid."
+                )
+            return self.band
+        # Half a per cent of a step forgives a grid that was rounded for a file.
+        slack = 5e-3 * np.diff(grid).min() if len(grid) > 1 else 1e-6 * abs(grid[0])
+        slack = max(slack, min(1e-5 * abs(grid).max(), 20 * slack))
+        self._check_span(grid, slack)
+        if self._stretches:
+            band = _band_of(np.array(self._stretches), grid, slack)
+        else:
+            within = (grid >= self.grid[0] - slack) & (grid <= self.grid[-1] + slack)
+            lower, upper = interpolate(grid, self.grid, np.stack(self.band))
+            band = Band(np.where(within, lower, -np.inf), np.where(within, upper, np.inf))
+        self._check_resolution(grid, band, slack)
+        return band
+
+    def contains(self, curves: Any, grid: Any = None) -> Bool[np.ndarray, "*n"]:
+        """Which curves, on `grid` or else on the target's own, meet it. NaN never does."""
+        curves = np.atleast_1d(np.asarray(curves, float))
+        if grid is not None:
+            grid, order = as_grid(grid, curves.shape[-1], "the curves")
+            return self.on(grid).contains(curves[..., order])
+        if self._stretches or curves.shape[-1] != len(self.curve):
+            raise InputError("The curves are not on the target's own grid. Give their grid.")
+        return self.band.contains(curves)
+
+    def _spans(self) -> list[tuple[float, float]]:
+        """The separate stretches of the grid on which something is asked."""
+        if self._stretches:
+            return [(a, b) for a, b, *edges in self._stretches if Band(*edges).binding]
+        grid = np.asarray(self.grid)
+        spans = []
+        for bounded in np.isfinite(self.band):
+            changes = np.flatnonzero(np.diff(bounded, prepend=False, append=False))
+            spans += zip(grid[changes[::2]], grid[changes[1::2] - 1], strict=True)
+        return spans
+
+    def _check_span(self, grid: np.ndarray, slack: float) -> None:
+        ends = np.ravel(self._spans())
+        ends = ends[np.isfinite(ends)]
+        if ((ends < grid[0] - slack) | (ends > grid[-1] + slack)).any():
+            raise InputError(
+                f"The target asks for values from x = {ends.min():g} to {ends.max():g}, but the "
+                f"model's curves run from {grid[0]:g} to {grid[-1]:g}. Check the units of x, or "
+                "drop the rest with --crop (target.crop in Python)."
+            )
+
+    def _check_resolution(self, grid: np.ndarray, band: Band, slack: float) -> None:
+        for start, stop in self._spans():
+            covered = band.binding & (grid >= start - slack) & (grid <= stop + slack)
+            # A whole curve that lands on a point or two is in other units, not a narrow band.
+            squeezed = (
+                not self._stretches
+                and band.binding.sum() <= 2
+                and (self.band.binding.sum() > 4 * band.binding.sum())
+            )
+            if not covered.any() or (squeezed and len(grid) > 2):
+                raise InputError(
+                    f"The target's stretch from x = {start:g} to {stop:g} covers {covered.sum()} "
+                    f"of the model's {len(grid)} points, which run from {grid[0]:g} to "
+                    f"{grid[-1]:g}. Check the units of x; else widen the stretch or crop it away."
+                )
+        if self._stretches or self.grid is None:
+            return
+        # A feature between two of the model's points: no curve through the band there meets it.
+        within = (self.grid >= grid[0]) & (self.grid <= grid[-1])
+        right = np.searchsorted(grid, self.grid[within]).clip(0, len(grid) - 1)
+        left = (right - 1).clip(0)
+        lost = (self.lower[within] > np.maximum(band.upper[left], band.upper[right])) | (
+            self.upper[within] < np.minimum(band.lower[left], band.lower[right])
+        )
+        if lost.any():
+            raise InputError(
+                f"Near x = {self.grid[within][lost][0]:g} the target has a feature that falls "
+                "between two of the model's points and exceeds the tolerance. Smooth it, crop it "
+                "away, or widen the tolerance."
+            )
+
+    def __repr__(self) -> str:
+        span = "" if self.grid is None else f", x from {self.grid[0]:g} to {self.grid[-1]:g}"
+        return f"Target({len(self.curve)} points{span})"
+
+
+def _as_curve(values: Any, what: str) -> Float[np.ndarray, " m"]:
+    curve = as_floats(values, what)
+    if curve.ndim != 1 or not curve.size:
+        raise InputError(f"{what} must be one row of values, but has shape {curve.shape}.")
+    return curve
+
+
+def _as_tolerance(tolerance: Any, curve: np.ndarray) -> Float[np.ndarray, "#m"]:
+    if isinstance(tolerance, str):
+        text = tolerance.strip()
+        try:
+            unit = abs(curve).max() / 100 if text.endswith("%") else 1
+            tolerance = float(text.removesuffix("%")) * unit
+        except ValueError:
+            raise InputError(
+                f"The tolerance {text!r} is not a number or a share like 10%."
+            ) from None
+    width = as_floats(tolerance, "The tolerance", infinite=True)
+    if width.shape not in ((), curve.shape):
+        raise InputError(f"The tolerance has shape {width.shape}; the curve has {curve.shape}.")
+    if (width < 0).any():
+        raise InputError(f"The tolerance must not be negative, but is {width.min():g}.")
+    return width
+
+
+def _centre(band: Band) -> Float[np.ndarray, " m"]:
+    """Midway between the edges, or on the only one."""
+    edges = np.stack(band)
+    bounded = np.isfinite(edges)
+    return np.where(bounded, edges, 0).sum(0) / np.maximum(bounded.sum(0), 1)
+
+
+def _band_of(stretches: Float[np.ndarray, "s 4"], grid: np.ndarray, slack: float = 0) -> Band:
+    start, stop, least, most = stretches.T[..., None]
+    within = (grid >= start - slack) & (grid <= stop + slack)
+    return Band(np.where(within, least, -np.inf).max(0), np.where(within, most, np.inf).min(0))
