@@ -1,0 +1,111 @@
+"""One curve from two columns: which they are, and their points in order of x."""
+
+import re
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from guidejax.errors import InputError
+from guidejax.readers.messages import option
+from guidejax.readers.table import Column, Table
+
+AXIS = (
+    r"(.* )?(x|time|strain|displacement|extension|elongation|deflection|wave ?(length|number)"
+    r"|lambda|freq(uency)?|alpha|aoa|dehnung|weg|zeit|wellenlänge)( .*)?"
+)
+RESPONSE = (
+    r"(.* )?(y|stress|force|load|abs|(absorb|transmitt|reflect)\w+|intensity|response|cl"
+    r"|spannung|kraft)( .*)?"
+)
+COUNTER = r"|index|idx|no|nr|id|point|row|step|frame|increment|unnamed 0"
+BRANCHES = ("loading", "unloading", "all")
+NOISE = 0.05  # Of the span of x or y.
+
+
+def choose_axes(
+    table: Table, candidates: list[int], x: Column | None, y: Column | None
+) -> tuple[int, int]:
+    """The x and y columns: as given, or where the candidates leave no doubt."""
+    across = None if x is None else table.find(x, "x")
+    up = None if y is None else table.find(y, "y")
+    free = [c for c in candidates if c not in (across, up)]
+    wanted = (across is None) + (up is None)
+    if len(free) > wanted:
+        counters = [c for c in table.named(COUNTER, free[:1]) if is_counter(table.numbers(c))]
+        varied = [c for c in free if c not in counters and len(set(table.cells[:, c])) > 1]
+        free = varied if len(varied) >= wanted else free
+    if len(free) > wanted:
+        named_x = table.named("x" if up is None else AXIS, free) if across is None else []
+        named = named_x + (table.named("y", free) if up is None else [])
+        free = named if len(named) == wanted == len(named_x) + (up is None) else free
+    if wanted and len(free) != wanted:
+        raise table.error(
+            f"cannot tell x and y among the columns of numbers ({table.shown(candidates)}). "
+            f"Name them with {option('x')} and {option('y')}."
+        )
+    if wanted == 2 and _is_backwards(table, *free):
+        free.reverse()
+    across, up = free[0] if across is None else across, free[-1] if up is None else up
+    if across == up:
+        raise table.error(f"x and y are both {table.shown([up])}.")
+    return across, up
+
+
+def _is_backwards(table: Table, first: int, second: int) -> bool:
+    axes, responses = (table.named(words, (first, second)) for words in (AXIS, RESPONSE))
+    return second in axes and first in responses and not (first in axes and second in responses)
+
+
+def is_counter(values: Float[np.ndarray, " n"]) -> bool:
+    return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
+
+
+def unit_of(table: Table, column: int) -> str:
+    bracketed = re.search(r"[(\[]([^()\[\]]*)[)\]]$", table.units[column] or table.names[column])
+    return bracketed[1] if bracketed else table.units[column]
+
+
+def one_branch(
+    x: Float[np.ndarray, " m"], y: Float[np.ndarray, " m"], branch: str | None, source: str
+) -> Int[np.ndarray, " kept"]:
+    """The points to keep, in order of x. A curve that returns another way needs `branch`."""
+    if branch not in (None, *BRANCHES):
+        raise InputError(f"{option('branch')} takes {', '.join(BRANCHES)}, not {branch!r}.")
+    order = np.argsort(x, kind="stable")
+    steps = np.diff(x)
+    if branch == "all" or (branch != "unloading" and ((steps >= 0).all() or (steps <= 0).all())):
+        return order
+    turn = abs(x - x[0]).argmax()
+    along = x if x[turn] > x[0] else -x
+    behind = (np.maximum.accumulate(along) - along) / (np.ptp(x) or 1)
+    # Of several cycles, the loading branch is their envelope and the unloading one is the last.
+    onward = (np.arange(len(x)) <= turn) & (behind <= NOISE)
+    if branch == "loading":
+        return order[onward[order]] if behind.max() > NOISE else order
+    if branch == "unloading":
+        if behind[turn:].max() <= NOISE:
+            raise InputError(f"{source} has no unloading branch: x does not turn back.")
+        return order[order >= turn]
+    is_shuffled = abs(steps).sum() > max(2, len(x) / 6) * np.ptp(x) and (
+        abs(np.diff(y[order])).sum() <= 1.2 * abs(np.diff(y)).sum()
+    )
+    outward = order[behind[order] == 0]
+    back = (behind > NOISE) & (x >= x[outward[0]]) & (x <= x[outward[-1]])
+    is_stray = back.sum() <= 2 and not back[-1]
+    if back.any() and not (is_shuffled or is_stray):
+        apart = abs(y[back] - np.interp(x[back], x[outward], y[outward]))
+        if np.quantile(apart, 0.75) > NOISE / 2 * np.ptp(y):
+            raise InputError(
+                f"{source}: x turns back from {x[back.argmax() - 1]:g} and y takes another path, "
+                "as in a loading and unloading loop or a second curve. Keep one with "
+                f"{option('branch')} 'loading' or 'unloading', or sort every point with 'all'. If "
+                f"the axes are the other way round, give {option('x')} and {option('y')}."
+            )
+    return order
+
+
+def averaged(x: Float[np.ndarray, " m"], *columns: Float[np.ndarray, " m"]) -> list[np.ndarray]:
+    """The distinct values of a sorted x, then the mean of each column at them."""
+    starts = np.flatnonzero(np.diff(x, prepend=-np.inf))
+    counts = np.diff(starts, append=len(x))
+    return [x[starts], *(np.add.reduceat(column, starts) / counts for column in columns)]

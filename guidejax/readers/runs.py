@@ -1,0 +1,246 @@
+"""Runs and designs, from the files in which users keep them."""
+
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from guidejax.errors import InputError
+from guidejax.problem.dataset import Dataset
+from guidejax.readers import linked, long, wide
+from guidejax.readers.arrays import read_arrays
+from guidejax.readers.cells import TEXT
+from guidejax.readers.finder import FileOptions, read_table
+from guidejax.readers.messages import listed, option, warn
+from guidejax.readers.parameters import (
+    FILE,
+    ID,
+    choose_parameters,
+    design_values,
+    parameter_values,
+)
+from guidejax.readers.resampling import NO_CURVE, Curve, is_rare, on_one_grid
+from guidejax.readers.table import Column, Columns, Table
+from guidejax.storage.files import FilePath
+
+FAILED = r"(?i)fail(ed|ure)?|error|crashed|diverged|aborted|not converged"
+
+
+def read_designs(path: FilePath, **options: Unpack[FileOptions]) -> pd.DataFrame:
+    """Read a table of designs: every named column, for a model to match by name.
+
+    `options` are `sheet`, `lines`, `separator`, `decimal` and `encoding`.
+    """
+    table = read_table(path, **options)
+    if not any(table.names):
+        raise table.error("it has no header. Add a first row with the parameters' names.")
+    return design_values(table)
+
+
+def read_dataset(
+    path: FilePath,
+    *,
+    parameters: Columns | None = None,
+    response: Columns | None = None,
+    categorical: Columns | None = None,
+    run: Column | None = None,
+    x: Column | None = None,
+    y: Column | None = None,
+    curves: FilePath | None = None,
+    branch: str | None = None,
+    grid: Any = None,
+    fill: float | None = None,
+    **options: Unpack[FileOptions],
+) -> Dataset:
+    """Read runs. `docs/files.md` describes the forms; `.notes` says what was left out.
+
+    A column is given by name or 0-based index; several, as a list, `"a,b"` or `"first:last"`.
+
+    Args:
+        path: A table with one row a run or one row a point, a table of parameters, a folder that
+            holds such a table and its curves, or an `.npz` archive.
+        parameters: The columns that describe the design.
+        response: With one row a run, the curve's columns or their prefix.
+        categorical: Parameters whose values are labels, though they may look like numbers.
+        run: The column that names each row's run, or its curve's file.
+        x, y: The curve's columns, with one row a point or one file a run.
+        curves: The folder of one file a run, or a second table that holds the curves.
+        branch: Of a loop, keep `"loading"` or `"unloading"`, or sort `"all"` its points.
+        grid: Resample the curves to these points, or to `"first:last:points"`.
+        fill: The value beyond a curve's ends, such as 0 after fracture.
+        options: `sheet`, `lines`, `separator`, `decimal` and `encoding`.
+    """
+    path = Path(path)
+    if path.suffix.lower() == ".npz":
+        if any(choice is not None for choice in (response, categorical, run, x, y, curves)):
+            raise InputError(f"{path} holds arrays, so it has no columns to choose but parameters.")
+        return _from_arrays(path, parameters, branch, grid, fill)
+    if path.is_dir():
+        path, curves = linked.parameter_file(path), curves or path
+    table = read_table(path, **options)
+    if not any(table.names) and parameters is None:
+        raise table.error(
+            "it has no header. Add a row of names, or give the columns' 0-based indexes with "
+            f"{option('parameters')}."
+        )
+    chosen = None if parameters is None else table.select(parameters, "parameters")
+    labelled = [] if categorical is None else table.select(categorical, "categorical")
+    free = [column for column in table.columns if column not in (chosen or ())]
+    layout = "linked" if curves else _layout(table, free, response, run, x, y)
+
+    if layout == "wide":
+        free, found = _read_wide(table, free, response, chosen is not None)
+    elif layout == "long":
+        table, free, found = long.read_long(
+            table, long.run_columns(table, run), chosen, x, y, branch
+        )
+    else:
+        place = Path(curves or path.parent)
+        shared: FileOptions = {
+            "encoding": options.get("encoding"),
+            "decimal": options.get("decimal"),
+        }
+        if place.is_dir():
+            key, found = linked.curves_in_folder(table, path, place, run, (x, y), branch, shared)
+        else:
+            other = read_table(place, **shared)
+            key, found = linked.curves_in_table(table, other, run, (x, y), branch)
+        table.notes.append(f"Matched the curves in {place} by {table.shown([key])}.")
+    if run is not None:
+        free = [column for column in free if column != table.find(run, "run")]
+
+    for column in table.named("status|result|outcome", free):
+        failed = pd.Series(table.cells[:, column]).str.fullmatch(FAILED)
+        found = [NO_CURVE if lost else curve for curve, lost in zip(found, failed, strict=True)]
+    points, responses = on_one_grid(table.source, found, grid, fill, table.notes)
+    whole = np.isfinite(responses).all(1)
+    if chosen is None and whole.any():
+        chosen = choose_parameters(table.take(whole), free, labelled, table.notes)
+        if not chosen:
+            raise table.error(f"found no parameters. Name them with {option('parameters')}.")
+        if unnamed := [column for column in chosen if not table.names[column]]:
+            raise table.error(f"{table.shown(unnamed)} has no name. Name it, or delete it.")
+    designs = parameter_values(table.take(whole), chosen or [], labelled, table.notes)
+    designs = designs.set_axis(np.flatnonzero(whole)).reindex(range(len(table)))
+    names = [f"line {line}" for line in table.lines]
+    for column in table.named(f"{ID}|{FILE}")[:1]:
+        names = [f"{cell} ({name})" for cell, name in zip(table.text(column), names, strict=True)]
+    return _dataset(table.source, designs, responses, points, names, table.notes)
+
+
+def _layout(
+    table: Table,
+    free: list[int],
+    response: Columns | None,
+    run: Column | None,
+    x: Column | None,
+    y: Column | None,
+) -> str:
+    found = wide.families(table, free)
+    if response is not None or (
+        x is None and y is None and any(wide.is_grid(*item) for item in found.items())
+    ):
+        return "wide"
+    keys = long.run_columns(table, run)
+    has_points = len(set(map(tuple, table.cells[:, keys]))) <= len(table) / 2
+    if table.named(FILE) and not (keys and has_points):
+        files = table.cells[table.holds(table.named(FILE)[0], TEXT), table.named(FILE)[0]]
+        if len(files) and not any(wide.could_be_curve(*item) for item in found.items()):
+            return "linked"
+    if x is not None or y is not None:
+        return "long"
+    # A batch or a replicate number repeats too, but then the curve's columns differ on every row.
+    is_curve = (
+        wide.could_be_curve(key, family)
+        and len(set(table.cells[:, family[0][-1]])) > len(table) / 2
+        for key, family in found.items()
+    )
+    is_long = (keys and has_points) or (not keys and long.is_long_by_name(table))
+    return "long" if is_long and not any(is_curve) else "wide"
+
+
+def _read_wide(
+    table: Table, free: list[int], response: Columns | None, has_parameters: bool
+) -> tuple[list[int], list[Curve]]:
+    """The columns that may be parameters, and the curves."""
+    found = wide.families(table, free)
+    rivals = [family for key, family in found.items() if wide.could_be_curve(key, family)]
+    if has_parameters and response is None and not rivals:
+        ids = [column for column in table.named(ID) if table.names[column]]
+        response = [c for c in free if table.is_numeric(c) and c not in ids] or None
+    columns, grid = wide.curve_columns(table, free, response)
+    free = sorted({*free} - {*columns})
+    for key, (others, values) in found.items():
+        is_sibling = len(others) == len(columns) >= wide.FEWEST_COUNTED
+        is_curve = wide.is_grid(key, (others, values)) or is_sibling or {*others} & {*columns}
+        if is_curve and (unused := sorted({*others} & {*free})):
+            table.notes.append(f"Not parameters, as they hold a curve: {table.shown(unused)}.")
+            free = sorted({*free} - {*unused})
+    if not has_parameters:
+        likely = choose_parameters(table, free, [], [])
+        after = [c for c in likely if c > columns[0] and table.is_numeric(c)]
+        if after and likely[0] < columns[0]:
+            raise table.error(
+                f"{table.shown(after)}, after the curve's first column, could be parameters or "
+                f"results. Name the parameters with {option('parameters')}."
+            )
+    order = np.argsort(grid, kind="stable")
+    grid = grid[order]
+    if (repeats := np.diff(grid) == 0).any():
+        raise table.error(
+            f"the header holds {grid[1:][repeats][0]:g} more than once. Give one curve's "
+            f"first:last columns, by 0-based index, with {option('response')}."
+        )
+    values = np.stack([table.numbers(columns[at]) for at in order], axis=1)
+    table.notes.append(
+        f"One row a run: the curve is {table.shown(columns[:1])} to {table.shown(columns[-1:])}."
+    )
+    return free, [(grid, curve) for curve in values]
+
+
+def _from_arrays(
+    path: Path, parameters: Columns | None, branch: str | None, grid: Any, fill: float | None
+) -> Dataset:
+    notes: list[str] = []
+    designs, found = read_arrays(path, branch, notes)
+    if parameters is not None:
+        nothing = np.empty(0)
+        header = Table(str(path), list(designs), [], nothing, nothing, nothing, notes)
+        designs = designs.iloc[:, header.select(parameters, "parameters")]
+    points, responses = on_one_grid(str(path), found, grid, fill, notes)
+    names = [f"index {index}" for index in range(len(designs))]
+    return _dataset(str(path), designs, responses, points, names, notes)
+
+
+def _dataset(
+    source: str,
+    designs: pd.DataFrame,
+    responses: np.ndarray,
+    grid: np.ndarray,
+    names: list[str],
+    notes: list[str],
+) -> Dataset:
+    """The runs that have a whole curve and every parameter; the rest are counted and named."""
+    whole = np.isfinite(responses).all(1)
+    if not whole.any():
+        raise InputError(f"{source}: no run has a curve from {grid[0]:g} to {grid[-1]:g}.")
+    for name, gaps in designs[whole].isna().sum().items():
+        if gaps and not is_rare(gaps, whole.sum()):
+            raise InputError(
+                f"{source}: {name!r} has no value in {gaps:,} of {whole.sum():,} runs. Fill it in, "
+                f"or leave it out with {option('parameters')}."
+            )
+    stated = designs.notna().all(axis=1).to_numpy()
+    for lost, cause in (
+        (~whole, "a missing or incomplete curve"),
+        (whole & ~stated, "a missing parameter"),
+    ):
+        if lost.any():
+            which = listed(np.array(names)[lost], 20)
+            warn(
+                notes,
+                f"Left out {lost.sum():,} of {len(lost):,} runs as failed, for {cause}: {which}.",
+            )
+    kept = whole & stated
+    return Dataset(designs[kept].reset_index(drop=True), responses[kept], grid, notes=notes)

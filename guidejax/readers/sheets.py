@@ -1,0 +1,173 @@
+"""A text file or a workbook as numbered rows of text cells."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
+
+from guidejax.errors import InputError
+from guidejax.readers.cells import BLANK, NUMBER, TEXT, is_ambiguous, kinds
+from guidejax.readers.limits import require_small_file, require_within
+from guidejax.readers.messages import listed, option
+
+SEPARATORS = "\t;|, "  # In the order in which they are trusted.
+SAMPLED_LINES = 60
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError)
+
+_WORD = re.compile(r'"[^"]*"|(?:^[#%]+ +)?(?:[^\s(\[]\S* [(\[][^()\[\]]{1,40}[)\]]|\S+)')
+_SPLIT_NUMBERS = re.compile(r"[-+.\deE]+(?:[;,|\s]+[-+.\deE]*)+")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    kinds: str  # One letter a cell, up to the last that is not blank.
+
+
+class Sheet(NamedTuple):
+    source: str
+    rows: list[Row]
+    separator: str = ""
+
+
+def read_sheets(
+    path: Path, sheet: str | int | None, separator: str | None, encoding: str | None
+) -> list[Sheet]:
+    """The one sheet of a text file, or a workbook's chosen or visible sheets."""
+    try:
+        require_small_file(path)
+        data = path.read_bytes()
+        if data.startswith(b"PK\3\4"):
+            return list(_workbook_sheets(path, data, sheet))
+        return [_text_sheet(path, _decode(path, data, encoding), separator)]
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (*DAMAGE, csv.Error) as error:
+        raise InputError(f"{path} is damaged, or is not text or .xlsx ({error}).") from error
+
+
+def _decode(path: Path, data: bytes, encoding: str | None) -> str:
+    pages = [encoding] if encoding else ["utf_8", "utf_16", "cp1252", "latin_1"]
+    text = from_bytes(data, cp_isolation=pages, threshold=10, preemptive_behaviour=False).best()
+    if text is None or str(text).count("\0", 0, 4096) > 64:
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8, UTF-16 or Windows'} text. Save it as .csv or "
+            f".xlsx, or name its encoding with {option('encoding')}."
+        )
+    return unicodedata.normalize("NFC", str(text).replace("\0", "").replace("\ufeff", ""))
+
+
+def _text_sheet(path: Path, text: str, separator: str | None) -> Sheet:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    require_within(path, text.count("\n"), "lines")
+    require_within(path, max(map(text.count, "\t;|")), "cells")
+    lines = text.split("\n")
+    sample = lines[:: 1 + len(lines) // SAMPLED_LINES | 1] + lines[1:3]
+    sample = [line[:500] for line in sample if line.strip()]
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
+    if separator is not None and len(separator) != 1:
+        raise InputError(f"{option('separator')} takes one character, 'tab' or 'space'.")
+    separator = separator or _find_separator(sample)
+    if separator == " ":
+        records = _split_at_spaces(path, lines)
+    else:
+        require_within(path, text.count(separator), "cells")
+        records = _split_at(path, lines, separator)
+    return Sheet(str(path), _rows(path, records), separator)
+
+
+def _find_separator(sample: list[str]) -> str:
+    """The separator that best cuts the lines into numbers."""
+
+    def score(line: str, separator: str) -> float:
+        spaced = separator == " "
+        cells = line.split() if spaced else [c.strip() for c in next(_csv([line], separator))]
+        found = kinds(cells)
+        texts = [cell for cell, kind in zip(cells, found, strict=True) if kind == TEXT]
+        numbers, filled = found.count(NUMBER), len(found) - found.count(BLANK)
+        if filled < 2 or numbers <= spaced or any(map(_SPLIT_NUMBERS.fullmatch, texts[:2])):
+            return 0
+        return (numbers / filled) ** 2
+
+    scores = {s: sum(score(line, s) for line in sample) for s in SEPARATORS}
+    if not any(scores.values()):
+        scores = {s: sum(s in line for line in sample) for s in SEPARATORS.strip(" ")}
+    return next(s for s, value in scores.items() if value >= max(scores.values()) / 2)
+
+
+def _csv(lines: Iterator[str] | list[str], separator: str) -> "csv._reader":  # type: ignore[name-defined]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _split_at(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    swallowed_row = re.compile(rf"\n[^\n]*?\d{re.escape(separator)} ?[-+.\d]")
+    reader, line = _csv((line + "\n" for line in lines), separator), 1
+    for cells in reader:
+        if reader.line_num > line and any(map(swallowed_row.search, cells)):
+            raise InputError(f"{path}, line {line}: a quotation mark is not closed on its row.")
+        yield line, cells
+        line = reader.line_num + 1
+
+
+def _split_at_spaces(path: Path, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+    widths = Counter(len(line.split()) for line in lines if line.strip())
+    require_within(path, sum(width * count for width, count in widths.items()), "cells")
+    width = max(widths, key=widths.__getitem__, default=0)
+    for number, line in enumerate(lines, 1):
+        cells = line.split()
+        if len(cells) != width or '"' in line or line.lstrip().startswith(("#", "%")):
+            # Names may hold single spaces, where wider gaps or quotes set them apart.
+            spaced = re.split(r"\s{2,}|\t", re.sub(r"^([#%]+)\s+", r"\1 ", line.strip()))
+            words = spaced if len(spaced) == width else _WORD.findall(line.strip())
+            cells = [word.strip('"') for word in words]
+        yield number, cells
+
+
+def _workbook_sheets(path: Path, data: bytes, choice: str | int | None) -> Iterator[Sheet]:
+    import openpyxl  # Slow to import, and most files are text.
+
+    # openpyxl warns of styles and extensions that it skips, which say nothing about the values.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book,
+    ):
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        if choice is not None:
+            named = {str(index): sheet for index, sheet in enumerate(book.worksheets)}
+            named |= {sheet.title.casefold(): sheet for sheet in book.worksheets}
+            if str(choice).casefold() not in named:
+                raise InputError(f"{path} has no sheet {choice!r}, only {listed(book.sheetnames)}.")
+            sheets = [named[str(choice).casefold()]]
+        for sheet in sheets:
+            sheet.reset_dimensions()  # Many writers state them wrongly.
+            records = enumerate((list(map(_as_text, row)) for row in sheet.values), 1)
+            yield Sheet(f"{path}, sheet {sheet.title!r}", _rows(path, records))
+
+
+def _as_text(value: object) -> str:
+    text = "" if value is None else unicodedata.normalize("NFC", str(value))
+    return text + "0" if isinstance(value, float) and is_ambiguous(text) else text
+
+
+def _rows(path: Path, records: Iterator[tuple[int, list[str]]]) -> list[Row]:
+    rows, total = [], 0
+    for line, cells in records:
+        total += len(cells) or 1
+        require_within(path, len(cells), "columns")
+        require_within(path, total, "cells")
+        cells = list(map(str.strip, cells))
+        if found := kinds(cells).rstrip(BLANK):
+            rows.append(Row(line, cells, found))
+    return rows

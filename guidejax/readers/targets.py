@@ -1,0 +1,172 @@
+"""The wanted curve, as an instrument, a solver or a spreadsheet saved it."""
+
+from typing import Any, Unpack
+
+import numpy as np
+from jaxtyping import Float
+
+from guidejax.errors import InputError
+from guidejax.problem.target import Target
+from guidejax.readers.cells import BLANK, NUMBER
+from guidejax.readers.curves import averaged, choose_axes, one_branch
+from guidejax.readers.finder import FileOptions, read_table
+from guidejax.readers.messages import listed, option, warn
+from guidejax.readers.table import Column, Table
+from guidejax.readers.wide import curve_columns
+from guidejax.storage.files import FilePath
+
+TOLERANCE = r"(.* )?(tol|tolerance|toleranz|±)( .*)?"
+LOWER = r"(.* )?(lower|low|lo|y?min|minimum|lb|lsl|at least)( .*)?"
+UPPER = r"(.* )?(upper|high|hi|y?max|maximum|ub|usl|at most)( .*)?"
+
+
+def read_target(
+    path: FilePath,
+    tolerance: Any = None,
+    *,
+    x: Column | None = None,
+    y: Column | None = None,
+    branch: str | None = None,
+    **options: Unpack[FileOptions],
+) -> Target:
+    """Read a target from a text file or a workbook. `docs/files.md` describes the forms.
+
+    Args:
+        path: Columns of x and y, with an optional `tolerance` column; or x with `lower` and
+            `upper` columns, where a blank is no bound.
+        tolerance: A number, or a share of the curve's largest magnitude such as `"10%"`.
+        x, y: The columns, by name or 0-based index.
+        branch: Of a loop, keep `"loading"` or `"unloading"`, or sort `"all"` its points.
+        options: `sheet`, `lines`, `separator`, `decimal` and `encoding`.
+    """
+    table = read_table(path, **options)
+    numeric = [c for c in table.columns if table.is_numeric(c)]
+    if x is None and y is None:
+        if len(table.names) == 1:
+            return _target(table, _complete(table, 0, table.numbers(0)), tolerance, None)
+        if len(table) <= 2 and len(numeric) > 4:
+            return _sideways(table, numeric, tolerance)
+    given = [
+        table.find(choice, name) for name, choice in (("x", x), ("y", y)) if choice is not None
+    ]
+    width, lower, upper = (_band_column(table, words, given) for words in (TOLERANCE, LOWER, UPPER))
+    free = [c for c in numeric if c not in (width, lower, upper)]
+    if tolerance is not None and len(free) == 1 and (lower is None) != (upper is None):
+        free, lower, upper = numeric, None, None  # A curve with a name such as "max stress".
+    if lower is not None or upper is not None:
+        if tolerance is None and width is None:
+            return _between(table, free, x, y, lower, upper)
+        if len(free) < 2:
+            raise table.error("its lower and upper bounds make the band. Give no tolerance.")
+    band = [c for c in (width, lower, upper) if c is not None]
+    if unused := band if tolerance is not None else band[1:]:
+        warn(table.notes, f"{table.source}: the tolerance overrides {table.shown(unused)}.")
+
+    across, up = choose_axes(table, free, x, y)
+    grid, curve = table.numbers(across), table.numbers(up)
+    spans = np.zeros(len(table))
+    if by_column := width is not None and tolerance is None:
+        spans = _tolerances(table, width)
+    present = np.flatnonzero(np.isfinite(curve))
+    if not len(present):
+        raise table.error(f"{table.shown([up])} holds no numbers.")
+    # Columns of unequal length end in blanks, and a point without a tolerance needs no value.
+    rows = np.arange(present[0], present[-1] + 1)
+    rows = rows[np.isfinite(grid[rows]) | ~table.holds(up, BLANK)[rows]]
+    if ends := np.setdiff1d(np.flatnonzero(~table.holds(up, BLANK)), rows).tolist():
+        warn(table.notes, f"{table.source}: no value of y on line(s) {listed(table.lines[ends])}.")
+    curve = np.where(
+        np.isinf(spans) & np.isnan(curve),
+        np.interp(np.arange(len(curve)), present, curve[present]),
+        curve,
+    )
+    table, spans = table.take(rows), spans[rows]
+    grid, curve = _complete(table, across, grid[rows]), _complete(table, up, curve[rows])
+    kept = one_branch(grid, curve, branch, table.source)
+    grid, curve, spans = averaged(grid[kept], curve[kept], spans[kept])
+    return _target(table, curve, spans if by_column else tolerance, grid)
+
+
+def _target(table: Table, curve: np.ndarray, tolerance: Any, grid: np.ndarray | None) -> Target:
+    try:
+        return Target(curve, tolerance, grid)
+    except InputError as error:
+        raise table.error(str(error)) from None
+
+
+def _complete(table: Table, column: int, values: np.ndarray) -> Float[np.ndarray, " m"]:
+    if (missing := ~np.isfinite(values)).any():
+        raise table.error(
+            f"{table.shown([column])} has no finite value. Fill it in or delete the row; to leave "
+            "a point free, add a tolerance column that is blank there.",
+            missing.argmax(),
+        )
+    return values
+
+
+def _band_column(table: Table, words: str, given: list[int]) -> int | None:
+    found = [c for c in table.named(words, table.columns) if c not in given]
+    if words == TOLERANCE:
+        found += [c for c in table.columns if table.names[c].startswith("+/-") and c not in found]
+    if found[1:]:
+        raise table.error(f"{table.shown(found)} could each set the band. Keep or rename one.")
+    return found[0] if found else None
+
+
+def _tolerances(table: Table, column: int) -> Float[np.ndarray, " m"]:
+    heading = table.names[column] + table.units[column]
+    others = "".join(table.names + table.units).count("%") - heading.count("%")
+    if "%" in "".join(table.cells[:, column]) or ("%" in heading and not others):
+        raise table.error(
+            f"{table.shown([column])} is in per cent, which could be of each point or of the peak. "
+            f"Write it in the units of y, or give {option('tolerance')}."
+        )
+    return np.nan_to_num(table.numbers(column), nan=np.inf, posinf=np.inf)
+
+
+def _between(
+    table: Table,
+    free: list[int],
+    x: Column | None,
+    y: Column | None,
+    lower: int | None,
+    upper: int | None,
+) -> Target:
+    least, most = (
+        np.full(len(table), np.nan) if c is None else table.numbers(c) for c in (lower, upper)
+    )
+    least, most = np.where(np.isnan(least), -np.inf, least), np.where(np.isnan(most), np.inf, most)
+    if y is None and (x is not None or len(free) == 1):
+        across = free[0] if x is None else table.find(x, "x")
+    else:
+        across, up = choose_axes(table, free, x, y)
+        if (outside := (table.numbers(up) < least) | (table.numbers(up) > most)).any():
+            raise table.error(
+                f"{table.shown([up])} lies outside its bounds. Bounds are values, not offsets.",
+                outside.argmax(),
+            )
+    if (crossed := least > most).any():
+        raise table.error("the lower bound is above the upper one.", crossed.argmax())
+    grid = _complete(table, across, table.numbers(across))
+    forward = slice(None, None, -1 if grid[0] > grid[-1] else 1)
+    order = np.arange(len(grid))[forward][np.argsort(grid[forward], kind="stable")]
+    grid = grid[order]
+    # Two rows at one x are a step in the band, which averaging would turn into two slopes.
+    grid += 1e-12 * (abs(grid).max() or 1) * (np.arange(len(grid)) - np.searchsorted(grid, grid))
+    return Target.between(least[order], most[order], grid)
+
+
+def _sideways(table: Table, numeric: list[int], tolerance: Any) -> Target:
+    """A row of x above a row of y, as when one run is copied from a wide table."""
+    if len(table) == 1 and any(table.names):
+        columns, grid = curve_columns(table, list(table.columns), None)
+        curve = np.array([table.numbers(column)[0] for column in columns])
+    elif not any(table.names) and (table.kinds[:, numeric] == NUMBER.encode()).all():
+        values = np.array([table.numbers(column) for column in numeric]).T
+        grid, curve = values[0] if len(table) == 2 else None, values[-1]
+    else:
+        raise table.error(
+            f"it holds {len(table)} rows of {len(numeric)} numbers. Keep the one row that is the "
+            f"target, or name its columns with {option('x')} and {option('y')}."
+        )
+    return _target(table, curve, tolerance, grid)
