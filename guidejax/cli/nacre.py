@@ -1,0 +1,85 @@
+"""`guidejax nacre`: the nacre simulator."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guidejax.cli.options import Force, Seed
+from guidejax.errors import InputError
+from guidejax.storage.files import check_destination
+
+app = typer.Typer(
+    help="Simulate a nacre-like composite in tension.", no_args_is_help=True, rich_markup_mode=None
+)
+
+Output = Annotated[
+    Path, typer.Option("--output", "-o", help="The CSV file to write: parameters, then stresses.")
+]
+_GRID = "stress in MPa at 100 strains from 0 to 4%"
+
+
+@app.command()
+def dataset(
+    output: Output,
+    n: Annotated[int, typer.Option("-n", min=1, help="How many laws to simulate.")] = 1669,
+    seed: Seed = 0,
+    force: Force = False,
+) -> None:
+    """Simulate random interface laws from the training ranges, for `guidejax fit`."""
+    check_destination(output, folder=False, overwrite=force)
+    from guidejax import nacre
+    from guidejax.storage.tables import write_table
+
+    runs = nacre.dataset(n, seed)
+    write_table(runs.to_pandas(), output)
+    typer.echo("\n".join(runs.space.describe()))
+    typer.echo(f"Wrote {len(runs):,} runs to {output}: {_GRID}.")
+
+
+@app.command()
+def simulate(
+    designs: Annotated[Path, typer.Argument(help="A table with the ten parameters, by name.")],
+    output: Output,
+    properties: Annotated[
+        Path | None, typer.Option(help="Also write modulus, strength and the like to this CSV.")
+    ] = None,
+    specimen: Annotated[
+        Path | None, typer.Option(help='Your own grains: JSON with "vertices" (µm) and "grains".')
+    ] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(min=1, help="Give up on a run after this many steps.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Simulate the interface laws in a table. A run that does not converge gets empty cells."""
+    for path in filter(None, (output, properties)):
+        check_destination(path, folder=False, overwrite=force)
+    if properties and properties.resolve() == output.resolve():
+        raise InputError(f"The curves and the properties cannot both go to {output}.")
+    from guidejax import nacre
+    from guidejax.nacre.parameters import checked
+    from guidejax.nacre.solver import MAX_STEPS
+    from guidejax.problem.dataset import curve_table
+    from guidejax.readers.runs import read_designs
+    from guidejax.storage.tables import write_table
+
+    grains = nacre.Specimen.read(specimen) if specimen else None
+    table = read_designs(designs)
+    try:
+        laws = checked(table)
+    except InputError as error:
+        raise InputError(f"{designs}: {error}") from None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", nacre.ConvergenceWarning)
+        runs = nacre.analyse(laws, grains, max_steps=max_steps or MAX_STEPS)
+    for warning in caught:
+        typer.echo(f"Warning: {warning.message}", err=True)
+
+    write_table(runs.designs.join(curve_table(runs.curves, nacre.STRAIN)), output)
+    typer.echo(f"{len(laws):,} laws on {runs.specimen}; {runs.converged.sum():,} converged.")
+    typer.echo(f"Wrote {output}: {_GRID}.")
+    if properties:
+        write_table(runs.to_pandas(), properties)
+        typer.echo(f"Wrote {properties}.")

@@ -1,0 +1,5 @@
+"""A nacre-like composite in tension: elastic grains joined by cohesive interfaces."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,10 @@
+from .curves import STRAIN as STRAIN
+from .curves import properties as properties
+from .curves import target as target
+from .parameters import space as space
+from .simulation import Analysis as Analysis
+from .simulation import ConvergenceWarning as ConvergenceWarning
+from .simulation import analyse as analyse
+from .simulation import dataset as dataset
+from .simulation import simulate as simulate
+from .specimen import Specimen as Specimen

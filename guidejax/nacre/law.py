@@ -1,0 +1,85 @@
+"""The mixed-mode trilinear cohesive law, in MPa and nm."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+
+class Mode(NamedTuple):
+    """Traction against opening in one pure mode: elastic, hardening, then softening to zero."""
+
+    yield_stress: Float[Array, " laws"]
+    hardening_stress: Float[Array, " laws"]
+    yield_opening: Float[Array, " laws"]
+    hardening_opening: Float[Array, " laws"]
+    softening_opening: Float[Array, " laws"]
+
+    @property
+    def stiffness(self) -> Float[Array, " laws"]:
+        return self.yield_stress / self.yield_opening
+
+    @property
+    def peak_stress(self) -> Float[Array, " laws"]:
+        return self.yield_stress + self.hardening_stress
+
+    @property
+    def peak_integrity(self) -> Float[Array, " laws"]:
+        """The share of the stiffness that is left when softening starts."""
+        return self.peak_stress / (self.yield_opening + self.hardening_opening) / self.stiffness
+
+    @property
+    def energy(self) -> Float[Array, " laws"]:
+        """The area under the law, G, in J/m²."""
+        return 0.5e-3 * (
+            self.yield_stress * self.yield_opening
+            + (self.yield_stress + self.peak_stress) * self.hardening_opening
+            + self.peak_stress * self.softening_opening
+        )
+
+    def traction(self, past_yield: Float[Array, "... laws"]) -> Float[Array, "... laws"]:
+        """The traction at an opening of `yield_opening + past_yield`."""
+        hardening = self.yield_stress + self.hardening_stress / self.hardening_opening * past_yield
+        remaining = self.hardening_opening + self.softening_opening - past_yield
+        softening = self.peak_stress / self.softening_opening * remaining
+        return jnp.maximum(jnp.minimum(hardening, softening), 0)
+
+
+class Law(NamedTuple):
+    """An interface's behaviour in opening and in sliding."""
+
+    normal: Mode
+    shear: Mode
+
+    @staticmethod
+    def of(parameters: Float[Array | np.ndarray, "10 laws"]) -> "Law":
+        return Law(Mode(*parameters[:5]), Mode(*parameters[5:]))
+
+    def integrity(
+        self, separation: Float[Array, "... 2 points laws"]
+    ) -> Float[Array, "... points laws"]:
+        """1 − D at an (opening, sliding), had it never been larger (the paper's Eq. 7)."""
+        normal, shear = self
+        # The floor keeps a closed interface clear of 0 / 0.
+        opening = jnp.maximum(separation[..., 0, :, :], 1e-12)
+        sliding = jnp.abs(separation[..., 1, :, :])
+        overload = jnp.maximum(opening / normal.yield_opening, sliding / shear.yield_opening)
+        past_yield = jnp.sqrt(opening**2 + sliding**2) * jnp.maximum(1 - 1 / overload, 0)
+        # Each mode keeps T / (k Δ) and is weighted by k δ; one division serves for the whole sum.
+        reach_n, reach_s = normal.yield_opening + past_yield, shear.yield_opening + past_yield
+        kept = (
+            opening * normal.traction(past_yield) * reach_s
+            + sliding * shear.traction(past_yield) * reach_n
+        )
+        return kept / ((normal.stiffness * opening + shear.stiffness * sliding) * reach_n * reach_s)
+
+    def traction(
+        self,
+        separation: Float[Array, "... 2 points laws"],
+        integrity: Float[Array, "... points laws"],
+    ) -> Float[Array, "... 2 points laws"]:
+        """Normal and shear traction. A closed interface keeps its full normal stiffness."""
+        closed = (jnp.arange(2)[:, None, None] == 0) & (separation < 0)
+        stiffness = jnp.stack([self.normal.stiffness, self.shear.stiffness])[:, None]
+        return separation * jnp.where(closed, 1, integrity[..., None, :, :]) * stiffness

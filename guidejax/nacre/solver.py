@@ -1,0 +1,79 @@
+"""Run many laws to the end, a round at a time, so that no run waits for a slower one."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from guidejax.nacre.curves import STRAIN
+from guidejax.nacre.law import Law
+from guidejax.nacre.mesh import Mesh
+from guidejax.nacre.relaxation import State, advance, at_rest
+from guidejax.runtime.batching import batch_map
+from guidejax.runtime.progress import progress
+
+MAX_STEPS = 1_000_000
+
+# On a CPU, a narrower chunk takes as long as this one, and so do about four laws run singly.
+_CHUNK, _FEW = 32, 3
+# Running singly needs its own compilation, which a batch's last runs repay only if they are slow.
+_SLOW_STEPS = 20_000
+# Bounds the runs in progress, each of which holds some 130 bytes a grain.
+_GRAINS_AT_ONCE = 144 * 1024
+
+
+class Solution(NamedTuple):
+    """How each run ended. What did not converge is NaN."""
+
+    curves: Float[np.ndarray, "n 100"]
+    mode_ratio: Float[np.ndarray, "n 100"]
+    integrity: Float[np.ndarray, "n interfaces"]
+    converged: Bool[np.ndarray, " n"]
+    steps: Int[np.ndarray, " n"]
+
+
+def solve(
+    parameters: Float[np.ndarray, "n 10"], mesh: Mesh, refinement: float, max_steps: int
+) -> Solution:
+    """Pull one specimen for each law. After each round, waiting laws replace those that ended."""
+    count, parameters = len(parameters), parameters.astype(np.float32)
+    solution = Solution(
+        curves=np.full((count, len(STRAIN)), np.nan),
+        mode_ratio=np.full((count, len(STRAIN)), np.nan),
+        integrity=np.full((count, len(mesh.weights)), np.nan),
+        converged=np.zeros(count, bool),
+        steps=np.zeros(count, int),
+    )
+    shares = np.asarray(mesh.weights)[..., 0]
+    shares = shares / shares.sum(1, keepdims=True)
+    capacity = _CHUNK * max(_GRAINS_AT_ONCE // (len(mesh.sides) * _CHUNK), 2)
+    # Stiff laws take the most steps, so they start first.
+    law = Law.of(parameters.T)
+    waiting = np.argsort(-np.maximum(law.normal.stiffness, law.shear.stiffness))
+    rows, state = waiting[:0], at_rest(mesh, 0)
+
+    with progress("Simulating nacre", count) as count_done:
+        while len(rows) or len(waiting):
+            joining, waiting = np.split(waiting, [capacity - len(rows)])
+            if len(joining):
+                rows = np.concatenate([rows, joining])
+                pairs = zip(state, at_rest(mesh, len(joining)), strict=True)
+                state = State._make(map(np.concatenate, pairs))
+            runs, shared = (parameters[rows], state), (mesh, np.asarray(refinement, np.float32))
+            singly = count <= _FEW or (len(rows) <= _FEW and state.steps.min() >= _SLOW_STEPS)
+            state = batch_map(
+                advance, runs, *shared, chunk=1 if singly else _CHUNK, vectorised=True
+            )
+
+            sound = np.isfinite(state.peak) & np.isfinite(state.curve).all(1)
+            converged = state.finished & sound & (state.steps <= max_steps)
+            ended = converged | ~sound | (state.steps >= max_steps)
+            solution.steps[rows], solution.converged[rows] = state.steps, converged
+            done = rows[converged]
+            solution.curves[done] = state.curve[converged]
+            solution.mode_ratio[done] = state.mode_ratio[converged]
+            solution.integrity[done] = (state.integrity[converged] * shares).sum(-1)
+            if ended.any():
+                rows, state = rows[~ended], State._make(leaf[~ended] for leaf in state)
+                count_done(int(ended.sum()))
+    return solution
