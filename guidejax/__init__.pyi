@@ -10,7 +10,7 @@ from .inverse.probability import probability as probability
 from .inverse.result import Result as Result
 from .model.fitting import fit as fit
 from .model.model import Model as Model
-from .model.model import load as load
+from .model.saving import load as load
 from .problem.dataset import Dataset as Dataset
 from .problem.parameters import Integer as Integer
 from .problem.parameters import Real as Real
@@ -27,3 +27,4 @@ from .search.pso import PSO as PSO
 from .surrogates.base import Surrogate as Surrogate
 from .surrogates.lstm import LSTM as LSTM
 from .surrogates.mlp import MLP as MLP
+from .surrogates.gp import GP as GP

@@ -59,7 +59,9 @@ def _kind(name: str, column: pd.Series) -> Parameter:
         return Categorical(labels)
     levels = np.unique(column.to_numpy(float))
     low, high = levels[0], levels[-1]
-    log = bool(low > 0 and high > 20 * low and _unevenness(np.log(levels)) < _unevenness(levels) / 2)
+    log = bool(
+        low > 0 and high > 20 * low and _unevenness(np.log(levels)) < _unevenness(levels) / 2
+    )
     whole = (levels == levels.round()).all() and 0 < high - low <= MAX_INTEGER_SPAN and not log
     wide = _gaps(np.diff(np.log(levels) if log else levels))
     gaps = tuple(zip(levels[:-1][wide], levels[1:][wide], strict=True))

@@ -1,0 +1,45 @@
+"""What every benchmark needs: its arguments, a stopwatch and a table."""
+
+import argparse
+import time
+from pathlib import Path
+
+import jax
+import pandas as pd
+
+
+def arguments(description, data=None):
+    """A parser with `--quick`, and with a data folder if `data` says what it holds."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="a small run, to see that it works")
+    if data:
+        parser.add_argument("data", type=Path, nargs="?", help=data)
+    return parser
+
+
+def timed(function, *args, **kwargs):
+    """The result and the seconds that it took."""
+    start = time.perf_counter()
+    result = jax.block_until_ready(function(*args, **kwargs))
+    return result, time.perf_counter() - start
+
+
+def warm(function, *args, repeats=3, **kwargs):
+    """The result and the best time, after a first call that compiles."""
+    runs = [timed(function, *args, **kwargs) for _ in range(repeats + 1)]
+    return runs[-1][0], min(seconds for _, seconds in runs[1:])
+
+
+def show(rows, title=None):
+    """Print rows as a Markdown table, ready for the docs."""
+    table = pd.DataFrame(rows)
+
+    def cell(value):
+        if not isinstance(value, float):
+            return str(value)
+        return "–" if value != value else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+    lines = [list(map(str, table.columns)), ["---"] * table.shape[1]]
+    lines += [[cell(value) for value in row] for row in table.itertuples(index=False)]
+    print(f"\n{title}\n" if title else "")
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines), flush=True)

@@ -1,0 +1,1 @@
+"""The probability that a Gaussian vector lies in a box."""

@@ -1,0 +1,59 @@
+"""Covariances, by the few things that the integration asks of them."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+
+def dot(left: Array, right: Array) -> Array:
+    """A matrix product at full precision, which GPUs do not give by default."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+class Dense(eqx.Module):
+    """A covariance given in full."""
+
+    matrix: Float[Array, "k k"]
+
+    @property
+    def variance(self) -> Float[Array, " k"]:
+        return jnp.diagonal(self.matrix)
+
+    def row(self, index: Int[Array, ""]) -> Float[Array, " k"]:
+        return self.matrix[index]
+
+    def rows(self, indices: Int[Array, " r"]) -> Float[Array, "r k"]:
+        # Derivatives pass through here, and should be symmetric.
+        return (self.matrix + self.matrix.T)[indices] / 2
+
+    def times(self, vector: Float[Array, " k"]) -> Float[Array, " k"]:
+        return dot(self.matrix, vector)
+
+
+class LowRank(eqx.Module):
+    """`factor.T @ factor + diag(noise)`, whose cost is linear in the number of points."""
+
+    factor: Float[Array, "rank k"]
+    noise: Float[Array, " k"]
+
+    @property
+    def matrix(self) -> Float[Array, "k k"]:
+        return self.rows(jnp.arange(len(self.noise)))
+
+    @property
+    def variance(self) -> Float[Array, " k"]:
+        return (self.factor**2).sum(0) + self.noise
+
+    def row(self, index: Int[Array, ""]) -> Float[Array, " k"]:
+        return self.rows(index)
+
+    def rows(self, indices: Int[Array, "*r"]) -> Float[Array, "*r k"]:
+        own = indices[..., None] == jnp.arange(len(self.noise))
+        return dot(self.factor[:, indices].T, self.factor) + own * self.noise
+
+    def times(self, vector: Float[Array, " k"]) -> Float[Array, " k"]:
+        return dot(dot(self.factor, vector), self.factor) + self.noise * vector
+
+
+Covariance = Dense | LowRank

@@ -1,0 +1,1 @@
+"""The method: posterior, support search, selection and result."""

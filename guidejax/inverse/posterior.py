@@ -1,0 +1,115 @@
+"""The posterior over designs: the space's prior times the probability of meeting the target."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+from scipy.special import expit, logit
+
+from guidejax.errors import InputError, require_count
+from guidejax.inverse.probability import require_model
+from guidejax.model.forecast import Forecast
+from guidejax.model.forecasters import Forecaster
+from guidejax.model.model import Model
+from guidejax.problem.chart import Chart
+from guidejax.problem.draws import draw
+from guidejax.problem.space import Space
+from guidejax.problem.target import Band, Target
+from guidejax.runtime.seeds import generator
+from guidejax.sampling.base import Density, Point
+
+_to_cube = biject_to(constraints.unit_interval)
+
+
+class Posterior(Density):
+    """A pytree of pure functions of one vector, for samplers here and for your own.
+
+    `x` is a design in the user's units, with labels as their indices. `u` is unconstrained, and
+    has one coordinate for each parameter that is neither fixed nor set by an equality.
+    """
+
+    forecaster: Forecaster
+    band: Band
+    chart: Chart
+    shift: Float[Any, " d"]  # From the search space's origin to the model's.
+    integration_points: int = eqx.field(static=True)
+
+    def log_likelihood(self, x: Float[Array, " d"]) -> Float[Array, ""]:
+        """The log probability that the design meets the target (Eq. 3)."""
+        return self._score(self._offsets(x))
+
+    def log_density(self, x: Float[Array, " d"]) -> Float[Array, ""]:
+        """Up to a constant, and −inf outside the space."""
+        offsets = self._offsets(x)
+        value = self.chart.log_prior(offsets, in_cube=False) + self._score(offsets)
+        return jnp.where(self.chart.region.violation(offsets) == 0, value, -jnp.inf)
+
+    def to_design(self, u: Float[Array, "*n free"]) -> Float[Array, "*n d"]:
+        return self.chart.offsets(_to_cube(jnp.asarray(u))) + self.chart.region.origin
+
+    def initial(self, key: PRNGKeyArray, n: int) -> Float[Array, "n free"]:
+        """Draws of `u` from the prior, all within the constraints. It runs on the host."""
+        require_count("n", n)
+        return jax.device_put(to_free(draw(self.chart, n, generator(key))))
+
+    def point(self, position: Float[Array, " free"]) -> Point:
+        cube = _to_cube(position)
+        offsets = self.chart.offsets(cube)
+        jacobian = _to_cube.log_abs_det_jacobian(position, cube).sum()
+        log_prior = self.chart.log_prior(offsets, in_cube=True) + jacobian
+        return Point(position, log_prior, self._score(offsets), self.chart.violation(cube))
+
+    def forecast(self, offsets: Float[Array, " d"]) -> Forecast:
+        return self.forecaster(offsets + self.shift)
+
+    def vectors(self, positions: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n d"]:
+        """`to_design` on the host, in float64."""
+        return self.chart.vectors(expit(np.asarray(positions, float)))
+
+    def allows(self, positions: Float[np.ndarray, "n free"]) -> np.ndarray:
+        """Which positions meet the constraints, in float64."""
+        return self.chart.violation(expit(np.asarray(positions, float))) == 0
+
+    @property
+    def discrete(self) -> np.ndarray:
+        return np.array(self.chart.discrete or [False])
+
+    @property
+    def stepped(self) -> np.ndarray:
+        return np.array(self.chart.stepped or [False])
+
+    def _offsets(self, x: Float[Array, " d"]) -> Float[Array, " d"]:
+        if jnp.shape(x) != self.shift.shape:
+            raise InputError(
+                f"A design has shape {self.shift.shape}, not {jnp.shape(x)}. For many, use jax.vmap."
+            )
+        return jnp.asarray(x) - self.chart.region.origin
+
+    def _score(self, offsets: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.forecast(offsets).log_probability(self.band, self.integration_points)
+
+
+def posterior(
+    model: Model, target: Target, space: Space | None = None, *, points: int = 256
+) -> Posterior:
+    """The posterior on `space`, or on the model's own. `points` sets the likelihood's accuracy."""
+    require_model(model)
+    return posterior_on(model, target, model.space.narrow(space), points)
+
+
+def posterior_on(model: Model, target: Target, space: Space, points: int) -> Posterior:
+    """The same, for a space that is already in the model's terms."""
+    require_count("points", points, 1, 2**20)
+    shift = space.origin - model.space.origin
+    chart = Chart.of(space)
+    draw(chart, 1, np.random.default_rng(0))  # An empty space is refused here.
+    return Posterior(model.forecaster, model.band(target), chart, shift, points)
+
+
+def to_free(cube: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n free"]:
+    return logit(np.clip(cube, 1e-7, 1 - 1e-7))

@@ -1,0 +1,1 @@
+"""Fitting, calibrating, validating and saving a model."""

@@ -1,0 +1,170 @@
+"""Turning a surrogate's raw uncertainty into probabilities that come true on held-out runs."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from guidejax.gaussian.covariance import LowRank
+from guidejax.model.bands import Trials
+from guidejax.model.forecast import Forecast, Scoring, log_odds
+from guidejax.model.pivots import choose_pivots
+from guidejax.problem.target import Band
+from guidejax.runtime.batching import batch_map
+from guidejax.storage.trees import stored_as
+from guidejax.surrogates.base import Moments
+
+RANK = 20
+LEAST_NUGGET = 0.004
+MAX_PIVOTS = 64
+POINTS = 64
+FREEDOM = 4  # Of the Student's t that sizes the errors, so that a few outliers do not.
+
+
+@stored_as("calibration")
+class Calibration(eqx.Module):
+    """From raw moments to a forecast.
+
+    Attributes:
+        gains: Factors on the surrogate's `std`, on its `spread` and on `floor`.
+        floor: The typical held-out error at each point.
+        shapes: A factor of the errors' correlation along the curve.
+        varies: Where the runs differ at all. Elsewhere the curve is known.
+    """
+
+    gains: Float[Any, " 3"]
+    floor: Float[Any, " k"]
+    shapes: Float[Any, "rank k"]
+    varies: Bool[Any, " k"]
+    scoring: Scoring
+
+    def __call__(self, moments: Moments) -> Forecast:
+        variance = (self.gains[0] * moments.std) ** 2 + (self.gains[2] * self.floor) ** 2
+        factor = jnp.concatenate([self.shapes * jnp.sqrt(variance), self.gains[1] * moments.spread])
+        noise = variance * (1 - (self.shapes**2).sum(0))
+        covariance = LowRank(factor * self.varies, noise * self.varies)
+        return Forecast(moments.mean * self.varies, covariance, self.scoring)
+
+
+class HeldOut(NamedTuple):
+    """Predictions for runs that training did not see, their true curves, and practice bands."""
+
+    moments: Moments
+    responses: Float[np.ndarray, "n k"]
+    trials: Trials
+
+    @property
+    def errors(self) -> Float[np.ndarray, "n k"]:
+        return self.responses - self.moments.mean
+
+    @property
+    def outcomes(self) -> Bool[np.ndarray, " m"]:
+        return self.trials.band.contains(self.responses[self.trials.rows])
+
+    def only(self, runs: Bool[np.ndarray, " n"]) -> "HeldOut":
+        """The practice bands of some runs alone. Shapes stay, so nothing recompiles."""
+        return self._replace(trials=self.trials.take(runs[self.trials.rows]))
+
+    def log_probabilities(self, calibration: Calibration, points: int = POINTS) -> np.ndarray:
+        return batch_map(_score, self.trials, self.moments, calibration, points, chunk=64)
+
+
+def _score(trial: Any, moments: Moments, calibration: Calibration, points: int) -> Array:
+    forecast = calibration(jax.tree.map(lambda leaf: leaf[trial.rows], moments))
+    return forecast.log_probability(Band(*trial.band), points)
+
+
+def size_errors(held: HeldOut, varies: np.ndarray, correlation: np.ndarray | None) -> Calibration:
+    """A first calibration, point by point: the errors' size and their correlation."""
+    rows = np.unique(held.trials.rows)
+    errors = np.asarray(held.errors[rows], float) * varies
+    floor = np.maximum(np.quantile(abs(errors), 0.6, axis=0), 0.2 * np.sqrt((errors**2).mean(0)))
+    floor = np.maximum(floor, 1e-4)
+    std, spread = (np.asarray(part)[rows] for part in held.moments[1:])
+    parts = np.stack(np.broadcast_arrays(std**2, (spread**2).sum(1), floor**2))
+    columns = np.flatnonzero(varies)[:: -(-varies.sum() // 256)]
+    gains = _gains(errors[:, columns].ravel(), parts[..., columns].reshape(3, -1))
+    if correlation is None:
+        correlation = errors / np.sqrt(np.tensordot(gains**2, parts, 1))
+        correlation /= np.maximum(np.sqrt((correlation**2).mean(1, keepdims=True)), 1)
+    arrays = (np.float32(array) for array in (gains, floor, _shapes(correlation)))
+    return Calibration(*arrays, varies, _scoring(min(len(varies), 16), 0.35))
+
+
+def with_pivots(calibration: Calibration, held: HeldOut) -> Calibration:
+    few = held._replace(trials=held.trials.take(np.arange(min(256, len(held.trials.rows)))))
+
+    def using(pivots: int) -> Calibration:
+        return replace(calibration, scoring=replace(calibration.scoring, pivots=pivots))
+
+    def probabilities(pivots: int) -> np.ndarray:
+        return np.exp(few.log_probabilities(using(pivots), 256))
+
+    # What is left of the error is a small, steady bias, which the correction below takes out.
+    return using(choose_pivots(probabilities, min(len(calibration.floor), MAX_PIVOTS), 0.02))
+
+
+def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
+    """Tune the overall scale, the tails and the final correction to the bands' outcomes."""
+    outcomes, pivots = held.outcomes, calibration.scoring.pivots
+    # The bands of one run rise and fall together, so it is the runs that count as evidence.
+    evidence = 3 * len(np.unique(held.trials.rows))
+
+    def candidate(x: np.ndarray) -> Calibration:
+        gains = np.float32(np.exp(x[0])) * calibration.gains
+        return replace(calibration, gains=gains, scoring=_scoring(pivots, abs(x[1])))
+
+    def cost(x: np.ndarray) -> float:
+        odds = np.asarray(log_odds(held.log_probabilities(candidate(x))))
+        return log_loss(odds, outcomes) + ((x[0] / 0.5) ** 2 + (x[1] / 0.3 - 1) ** 2) / 2 / evidence
+
+    options = {"initial_simplex": [[0, 0.35], [0.25, 0.35], [0.1, 0.6]], "maxfev": 16}
+    best = minimize(cost, np.zeros(2), method="Nelder-Mead", options=options).x
+    tuned = candidate(best)
+    odds = np.asarray(log_odds(held.log_probabilities(tuned)), float).clip(-12, 12)
+
+    def corrected(x: np.ndarray) -> float:
+        doubt = ((x[0] - 1) / 0.2) ** 2 + (x[1] / 0.4) ** 2
+        return log_loss(x[0] * odds + x[1], outcomes) + doubt / 2 / evidence
+
+    slope, intercept = minimize(corrected, np.array([1.0, 0]), bounds=[(0.5, 1.5), (-3, 3)]).x
+    return replace(tuned, scoring=_scoring(pivots, abs(best[1]), slope, intercept))
+
+
+def log_loss(odds: Float[np.ndarray, " m"], outcomes: Bool[np.ndarray, " m"]) -> float:
+    """The mean surprise at the outcomes, capped so that one wild run cannot rule the fit."""
+    return float(-np.log(expit(np.where(outcomes, odds, -odds).astype(float)) + 1e-4).mean())
+
+
+def _scoring(pivots: int, tails: float, slope: float = 1, intercept: float = 0) -> Scoring:
+    return Scoring(pivots, *(np.array(value, np.float32) for value in (tails, slope, intercept)))
+
+
+def _gains(errors: Float[np.ndarray, " m"], parts: Float[np.ndarray, "3 m"]) -> np.ndarray:
+    def cost(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        shares = np.exp(2 * logs)[:, None] * parts
+        variance = shares.sum(0)
+        squared = errors**2 / variance
+        surprise = np.log(variance) / 2 + (FREEDOM + 1) / 2 * np.log1p(squared / FREEDOM)
+        slope = (1 - (FREEDOM + 1) * squared / (FREEDOM + squared)) / variance
+        return surprise.mean(), (shares * slope).mean(1)
+
+    # The spread is the only part that grows away from the data, so it is never played down.
+    bounds = [(-3, 5), (0, 3), (-2, 1)]
+    return np.exp(minimize(cost, np.array([-0.3, 0, -0.7]), jac=True, bounds=bounds).x)
+
+
+def _shapes(curves: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "rank k"]:
+    """The leading principal axes of the curves' correlation. The rest counts as independent."""
+    curves = curves / np.maximum(np.linalg.norm(curves, axis=0), 1e-30)
+    _, values, axes = np.linalg.svd(curves, full_matrices=False)
+    shapes = np.zeros((min(RANK, curves.shape[1]), curves.shape[1]))
+    kept = min(len(shapes), len(values))
+    shapes[:kept] = values[:kept, None] * axes[:kept] * np.sqrt(1 - LEAST_NUGGET)
+    return shapes

@@ -1,0 +1,140 @@
+"""`fit`: train, choose, calibrate and validate."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from guidejax.errors import InputError
+from guidejax.model.bands import practice_bands
+from guidejax.model.calibration import Calibration, HeldOut, fit_bands, size_errors, with_pivots
+from guidejax.model.choice import Candidate, blend, choose
+from guidejax.model.forecasters import Fitted
+from guidejax.model.model import Model
+from guidejax.model.validation import summarise
+from guidejax.problem.chart import Encoder
+from guidejax.problem.dataset import Dataset
+from guidejax.runtime.batching import batch_map
+from guidejax.runtime.progress import progress
+from guidejax.runtime.seeds import generator, key_from, next_key
+from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
+from guidejax.surrogates.gp import GP
+from guidejax.surrogates.mlp import MLP
+
+LEAST_DESIGNS = 10
+FOLDS = 5
+ONE_SPLIT_FROM = 1000  # Distinct designs. With fewer, every run takes its turn at being held out.
+MAX_HELD = 1000
+BANDS = 4096
+MAX_KEPT_VALUES = 1_000_000
+
+
+def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> Model:
+    """Learn design → curve, with probabilities calibrated on held-out runs.
+
+    Without a `surrogate`, `MLP()` and `GP()` are both trained, and the better one or their blend
+    is kept. `model.validation` says which, and how well it does.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError(f"fit takes a Dataset, such as read_dataset's, not {type(data).__name__}.")
+    if not isinstance(surrogate, Surrogate | None):
+        raise InputError(f"surrogate must be an instance, such as MLP(), not {surrogate!r}.")
+    rng = generator(key_from(seed))
+    encoder, runs, varies = _standardise(data)
+    splits = _splits(runs, rng)
+    rows = np.concatenate([held for _, held in splits])
+    responses = runs.responses[rows]
+    candidates = [
+        _cross_validate(each, runs, splits, rng)
+        for each in ([MLP(), GP()] if surrogate is None else [surrogate])
+    ]
+    with progress("Calibrating", None):
+        best = blend(candidates, responses, runs.emphasis)
+        means = best.moments.mean * varies
+        trials = practice_bands(means, responses - means, runs.scale, BANDS, rng)
+        held, scores = HeldOut(best.moments, responses, trials), {}
+        if len(candidates) > 1:
+            entrants = {each.name: each for each in (*candidates, best)}
+            best, scores = choose(list(entrants.values()), held, varies)
+            held = held._replace(moments=best.moments)
+        correlation = best.predictor.correlation()
+        sized = with_pivots(size_errors(held, varies, correlation), held)
+
+        def calibrate(part: HeldOut) -> Calibration:
+            return fit_bands(
+                replace(size_errors(part, varies, correlation), scoring=sized.scoring), part
+            )
+
+        # Each half of the held-out runs is scored with a calibration made on the other half.
+        half = runs.take(rows).folds(2, rng) == 0
+        claims = np.empty(BANDS)
+        for side in (half, ~half):
+            scored = held.only(side).log_probabilities(calibrate(held.only(~side)))
+            claims[side[trials.rows]] = np.exp(scored)
+        forecaster = Fitted(encoder, best.predictor, fit_bands(sized, held))
+    errors, curves = held.errors * runs.scale * varies, data.responses[rows]
+    validation = summarise(best.name, scores, errors, curves, claims, held.outcomes)
+    kept = np.sort(rng.permutation(len(data))[: MAX_KEPT_VALUES // len(data.grid)])
+    return Model(data.space, data.grid, forecaster, runs.centre, runs.scale, validation, data[kept])
+
+
+def _standardise(data: Dataset) -> tuple[Encoder, Runs, Bool[np.ndarray, " k"]]:
+    offsets = data.space.vectors(data.designs) - data.space.origin
+    distinct = min(len(np.unique(data.groups)), len(np.unique(offsets, axis=0)))
+    if distinct < LEAST_DESIGNS:
+        raise InputError(
+            f"There are {distinct} distinct designs or groups of runs. Training and calibration "
+            f"need at least {LEAST_DESIGNS}, and do well from about 100."
+        )
+    curves = data.responses
+    varies = np.ptp(curves, axis=0) > 1e-12 * abs(curves).max(0)
+    if not varies.any():
+        raise InputError("Every run has the same curve, so there is nothing to learn.")
+    centre, std = np.where(varies, curves.mean(0), curves[0]), curves.std(0)
+    scale = np.maximum(std, 1e-3 * std.max())
+    encoder = Encoder.of(data.space, offsets)
+    grid = (data.grid - data.grid.mean()) / (data.grid.std() or 1)
+    # Rounding makes the result the same in any units, where training would amplify the last bit.
+    features, responses, grid = (
+        np.float32(array).astype(float)
+        for array in (encoder(offsets), (curves - centre) / scale, grid)
+    )
+    return encoder, Runs(features, responses * varies, data.groups, grid, centre, scale), varies
+
+
+def _splits(runs: Runs, rng: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Rows to train on and rows to predict."""
+    groups = len(np.unique(runs.groups))
+    single = groups >= ONE_SPLIT_FROM
+    folds = runs.folds(max(7, groups // MAX_HELD) if single else FOLDS, rng)
+    return [
+        (np.flatnonzero(folds != fold), rng.permutation(np.flatnonzero(folds == fold))[:MAX_HELD])
+        for fold in range(1 if single else FOLDS)
+    ]
+
+
+def _cross_validate(
+    surrogate: Surrogate,
+    runs: Runs,
+    splits: list[tuple[np.ndarray, np.ndarray]],
+    rng: np.random.Generator,
+) -> Candidate:
+    """Held-out predictions, and a predictor: that of the one split, or else one of all the runs."""
+    name, parts = type(surrogate).__name__, []
+    single = len(splits) == 1
+    with progress(None if single else f"Training {name}", len(splits) + 1) as advance:
+        for training, held in splits:
+            predictor = surrogate.train(runs.take(training), next_key(rng))
+            parts.append(batch_map(_moments, runs.features[held], predictor, chunk=64))
+            advance(1)
+        if not single:
+            predictor = surrogate.train(runs, next_key(rng))
+    moments = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    if not all(np.isfinite(leaf).all() for leaf in moments):
+        raise InputError(f"{name} predicts NaN or infinite values for held-out runs.")
+    return Candidate(name, predictor, moments)
+
+
+def _moments(features: Float[Array, " features"], predictor: Predictor) -> Moments:
+    return Moments(*predictor(features))

@@ -1,0 +1,46 @@
+"""From a design, as offsets from its space's origin, to a forecast."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from guidejax.gaussian.covariance import Dense
+from guidejax.model.calibration import Calibration
+from guidejax.model.forecast import Forecast, Scoring
+from guidejax.problem.chart import Encoder
+from guidejax.storage.trees import stored_as
+from guidejax.surrogates.base import Predictor
+
+
+class Forecaster(eqx.Module):
+    @abc.abstractmethod
+    def __call__(self, offsets: Float[Array, " d"]) -> Forecast: ...
+
+
+@stored_as("fitted")
+class Fitted(Forecaster):
+    """A trained and calibrated surrogate."""
+
+    encoder: Encoder
+    predictor: Predictor
+    calibration: Calibration
+
+    def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
+        return self.calibration(self.predictor(self.encoder(offsets)))
+
+
+class Stated(Forecaster):
+    """A user's own function, taken at its word."""
+
+    function: Callable[[Array], tuple[Any, Any]]
+    origin: Float[Any, " d"]
+    scoring: Scoring
+
+    def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
+        outputs = self.function(jnp.asarray(offsets + self.origin))
+        mean, covariance = (jnp.asarray(output, offsets.dtype) for output in outputs)
+        return Forecast(mean, Dense(covariance), self.scoring)

@@ -1,0 +1,144 @@
+"""A model: design → the distribution of its curve, in the user's units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from guidejax.errors import InputError
+from guidejax.model.bands import practice_bands
+from guidejax.model.forecast import Scoring
+from guidejax.model.forecasters import Forecaster, Stated
+from guidejax.model.pivots import choose_pivots
+from guidejax.model.validation import Validation
+from guidejax.problem.arrays import as_grid
+from guidejax.problem.dataset import Dataset
+from guidejax.problem.space import Space
+from guidejax.problem.target import Band, Target
+from guidejax.runtime.batching import batch_map
+from guidejax.storage.files import FilePath
+
+POINTS = 1024  # For reported probabilities. Samplers use fewer, and other, points.
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What `fit` returns.
+
+    Attributes:
+        space: Where the model's designs lie.
+        grid: Where its curves' points lie.
+        forecaster: The pytree that predicts. Its curves are `(curve - centre) / scale`.
+        validation: Its held-out figures.
+        runs: The runs that it learned from, or a million values of them, for reports.
+    """
+
+    space: Space
+    grid: Float[np.ndarray, " k"]
+    forecaster: Forecaster = field(repr=False)
+    centre: Float[np.ndarray, " k"] = field(repr=False)
+    scale: Float[np.ndarray, " k"] = field(repr=False)
+    validation: Validation | None = None
+    runs: Dataset | None = None
+
+    @classmethod
+    def from_function(
+        cls, fn: Callable[[Array], tuple[Any, Any]], space: Space, grid: Any
+    ) -> "Model":
+        """Wrap a JAX function from a vector of parameters to a curve's mean and covariance.
+
+        A label arrives as its index. The covariance is taken at its word, without calibration.
+        """
+        if not isinstance(space, Space):
+            raise InputError(f"space must be a Space, not {type(space).__name__}.")
+        grid, order = as_grid(grid, max(np.size(grid), 1), "the model")
+        k = len(grid)
+        if (order != np.arange(k)).any():
+            raise InputError("The model's grid must rise. Reverse it and the function's curves.")
+        offsets = space.vectors(space.sample(32)) - space.origin
+        outputs = fn(jnp.asarray(offsets[0] + space.origin))
+        shapes = [np.shape(x) for x in outputs] if isinstance(outputs, tuple | list) else None
+        if shapes != [(k,), (k, k)]:
+            raise InputError(
+                f"The function must return a mean of shape {(k,)} and a covariance of shape "
+                f"{(k, k)} to match the grid, not {shapes or 'one value'}."
+            )
+
+        def using(pivots: int) -> Model:
+            return cls(
+                space, grid, Stated(fn, space.origin, Scoring(pivots)), np.zeros(k), np.ones(k)
+            )
+
+        prediction = Prediction(using(k), offsets)
+        sound = np.isfinite(prediction.mean + prediction.std).all(1)
+        if not sound.any():
+            raise InputError("The function gives NaN, or a negative variance, all over the space.")
+        mean, std, rng = prediction.mean[sound], prediction.std[sound], np.random.default_rng(0)
+        rows, band = practice_bands(mean, 1.5 * std, np.ones(k), 64, rng)
+
+        def probabilities(pivots: int) -> np.ndarray:
+            items = offsets[sound][rows], band
+            return np.exp(batch_map(_score_own, items, using(pivots).forecaster, chunk=8))
+
+        return using(k if k <= 32 else choose_pivots(probabilities, k, 0.005))
+
+    def predict(self, designs: Any) -> "Prediction":
+        """The curves of a DataFrame of designs, matched by name, or of an `(n, d)` array."""
+        return Prediction(self, self.offsets(designs))
+
+    def offsets(self, designs: Any) -> Float[np.ndarray, "n d"]:
+        return self.space.vectors(designs) - self.space.origin
+
+    def band(self, target: Target) -> Band:
+        """The target on the model's grid, standardised."""
+        if not isinstance(target, Target):
+            raise InputError(f"The target must be a Target, not {type(target).__name__}.")
+        return Band(*((edge - self.centre) / self.scale for edge in target.on(self.grid)))
+
+    def probability(self, band: Band, offsets: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n"]:
+        log_p = batch_map(_score, offsets, band, self.forecaster, chunk=8, label="Scoring")
+        return np.exp(log_p.astype(float))
+
+    def save(self, path: FilePath) -> None:
+        """Write one `.gjx` file, atomically."""
+        from guidejax.model.saving import save
+
+        save(self, path)
+
+
+class Prediction:
+    """Predicted curves: `mean` and `std` are `(n, k)`, and `covariance` is `(n, k, k)`."""
+
+    def __init__(self, model: Model, offsets: Float[np.ndarray, "n d"]):
+        self._model, self._offsets = model, offsets
+        mean, std = batch_map(_mean_and_std, offsets, model.forecaster, chunk=64)
+        self.mean: Float[np.ndarray, "n k"] = model.centre + model.scale * mean
+        self.std: Float[np.ndarray, "n k"] = model.scale * std
+
+    @cached_property
+    def covariance(self) -> Float[np.ndarray, "n k k"]:
+        model = self._model
+        standard = batch_map(_covariance, self._offsets, model.forecaster, chunk=8)
+        return standard * np.outer(model.scale, model.scale)
+
+
+def _mean_and_std(offsets: Array, forecaster: Forecaster) -> tuple[Array, Array]:
+    forecast = forecaster(offsets)
+    return forecast.mean, jnp.sqrt(forecast.covariance.variance * forecast.inflation)
+
+
+def _covariance(offsets: Array, forecaster: Forecaster) -> Array:
+    forecast = forecaster(offsets)
+    return forecast.covariance.matrix * forecast.inflation
+
+
+def _score(offsets: Array, band: Band, forecaster: Forecaster) -> Array:
+    return forecaster(offsets).log_probability(band, POINTS)
+
+
+def _score_own(item: tuple[Array, Band], forecaster: Forecaster) -> Array:
+    return _score(*item, forecaster)

@@ -1,0 +1,110 @@
+"""How well a model does on runs that neither its training nor its calibration saw."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from guidejax.storage.trees import stored_as
+
+BIN_EDGES = (0.1, 0.3, 0.5, 0.7, 0.9)
+LEAST_EXPLAINED = 0.25
+PROMISE = 0.8
+
+
+def reliability(
+    probability: Float[np.ndarray, " m"], outcomes: Bool[np.ndarray, " m"]
+) -> Float[np.ndarray, "bins 3"]:
+    """The mean claim, the rate of success and the count, in each bin of claims that has any."""
+    bins = np.digitize(probability, BIN_EDGES)
+    groups = [bins == index for index in np.unique(bins)]
+    return np.array([(probability[g].mean(), outcomes[g].mean(), g.sum()) for g in groups], float)
+
+
+def calibration_error(table: Float[np.ndarray, "bins 3"]) -> float:
+    """The gap between claim and outcome in a `reliability` table, weighted by count."""
+    return float(np.average(abs(table[:, 0] - table[:, 1]), weights=table[:, 2]))
+
+
+@stored_as("validation")
+@dataclass(frozen=True)
+class Validation:
+    """Held-out figures.
+
+    Attributes:
+        surrogate: What was trained, or chosen.
+        scores: Each candidate's log loss on held-out bands; the least is best.
+        runs: How many runs the figures come from.
+        rmse: The error of the predicted curves, in the user's units.
+        explained: The share of the curves' variance that the predictions explain (R²).
+        tolerance: The narrowest that can usefully be promised: 80% of runs stay this near their
+            prediction all along the curve.
+        brier: The Brier score on practice bands, which are chosen to be hard to call.
+        reliability: For bins of those bands, the mean claim, the rate of success and the count.
+    """
+
+    surrogate: str
+    scores: dict[str, float]
+    runs: int
+    rmse: float
+    explained: float
+    tolerance: float
+    brier: float
+    reliability: Float[np.ndarray, "bins 3"]
+
+    @property
+    def calibration_error(self) -> float:
+        return calibration_error(self.reliability)
+
+    @property
+    def usable(self) -> bool:
+        return self.explained >= LEAST_EXPLAINED
+
+    @property
+    def verdict(self) -> str:
+        explains = f"the model explains {max(self.explained, 0):.1%} of how the curves differ"
+        if self.usable:
+            return f"The data supports design: {explains}."
+        return (
+            f"The data cannot support design: {explains}, so one design is about as likely as "
+            "another. Add runs, or the parameters that drive the curve."
+        )
+
+    def plot(self) -> Any:
+        """The reliability plot, as a matplotlib figure."""
+        from guidejax.report.plots import reliability_figure
+
+        return reliability_figure(self)
+
+    def __str__(self) -> str:
+        scores = ", ".join(f"{name} {score:.3f}" for name, score in self.scores.items())
+        choice = f", by held-out band loss ({scores})" if len(self.scores) > 1 else ""
+        return (
+            f"Surrogate: {self.surrogate}{choice}.\n"
+            f"On {self.runs:,} held-out runs: RMSE {self.rmse:.3g}; claimed probabilities are "
+            f"within {100 * self.calibration_error:.1f} points of the outcome on average.\n"
+            f"Narrowest useful tolerance: ±{self.tolerance:.3g}, which {PROMISE:.0%} of runs keep "
+            f"to around their prediction.\n{self.verdict}"
+        )
+
+
+def summarise(
+    surrogate: str,
+    scores: dict[str, float],
+    errors: Float[np.ndarray, "n k"],
+    curves: Float[np.ndarray, "n k"],
+    probability: Float[np.ndarray, " m"],
+    outcomes: Bool[np.ndarray, " m"],
+) -> Validation:
+    squared = float(np.mean(errors**2))
+    return Validation(
+        surrogate,
+        scores,
+        len(errors),
+        squared**0.5,
+        1 - squared / max(float(curves.var(0).mean()), 1e-300),
+        float(np.quantile(abs(errors).max(1), PROMISE)),
+        float(np.mean((probability - outcomes) ** 2)),
+        reliability(probability, outcomes),
+    )

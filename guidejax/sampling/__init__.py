@@ -1,0 +1,1 @@
+"""Samplers for any density, on BlackJAX. One file each."""

@@ -1,0 +1,89 @@
+"""Random-walk Metropolis (Sec. 4.6)."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from guidejax.errors import require_count
+from guidejax.sampling.base import Density, Point
+from guidejax.sampling.chains import Chains, Positions
+from guidejax.sampling.metropolis import metropolis, or_redraw
+
+WINDOWS = 8
+ACCEPTANCE = 0.25
+
+
+class RandomWalk(Chains):
+    """Gaussian steps with the burn-in's covariance times (2.38 / √d)² (Eq. 18).
+
+    That scale suits a Gaussian, so it is then nudged toward a quarter of the steps accepted.
+
+    Args:
+        thin: Steps for each draw, in the warm-up too.
+    """
+
+    points: ClassVar[int] = 32
+    group: ClassVar[int] = 32
+    chains: int = 64
+    warmup: int = 80
+    draws: int = 100
+    thin: int = 16
+
+    def __check_init__(self) -> None:
+        require_count("thin", self.thin)
+
+    def adapt(
+        self, density: Density, positions: Positions, key: PRNGKeyArray
+    ) -> tuple[Positions, PyTree]:
+        chains, size = positions.shape
+        steps = self.warmup * self.thin // WINDOWS
+
+        def window(state: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Array]:
+            def walk(walkers: PyTree, keys: PRNGKeyArray) -> tuple[PyTree, Array]:
+                points, scale = walkers
+                step = jax.vmap(_step, (None, 0, None, 0))
+                points, surplus = step(density, points, scale * shape, keys)
+                return (points, scale * jnp.exp(0.2 * surplus.mean())), points.position
+
+            points, scale, shape = state
+            keys = jax.random.split(key, (steps, chains))
+            (points, scale), path = jax.lax.scan(walk, (points, scale), keys)
+            # Each chain about its own mean: they may sit in separate regions.
+            centred = (path - path.mean(0)).reshape(-1, size)
+            covariance = centred.T @ centred / len(centred)
+            covariance += 0.1 * (scale * shape) @ (scale * shape).T + 1e-12 * jnp.eye(size)
+            return (points, jnp.array(2.38 / size**0.5), _root(covariance)), scale * shape
+
+        start = jax.vmap(density.point)(positions), jnp.array(0.3 / size**0.5), jnp.eye(size)
+        (points, *_), roots = jax.lax.scan(window, start, jax.random.split(key, WINDOWS))
+        return points.position, jnp.broadcast_to(roots[-1], (chains, size, size))
+
+    def run(
+        self, density: Density, position: Float[Array, " d"], tuning: PyTree, keys: PRNGKeyArray
+    ) -> tuple[Array, Array]:
+        def draw(point: Point, key: PRNGKeyArray) -> tuple[Point, Array]:
+            keys = jax.random.split(key, self.thin)
+            point, _ = jax.lax.scan(lambda at, key: _step(density, at, tuning, key), point, keys)
+            return point, point.position
+
+        return jax.lax.scan(draw, density.point(position), keys)[1], jnp.zeros(len(keys), bool)
+
+
+def _step(
+    density: Density, point: Point, root: Float[Array, "d d"], key: PRNGKeyArray
+) -> tuple[Point, Float[Array, ""]]:
+    """The next point, and by how much the step beat the wanted acceptance."""
+    noise, gibbs, accepting = jax.random.split(key, 3)
+    kick = root @ jax.random.normal(noise, point.position.shape, root.dtype)
+    proposal = point.position + kick, jnp.zeros((), root.dtype)
+    proposal, kept = or_redraw(gibbs, point.position, proposal, density.stepped)
+    point, accepted = metropolis(accepting, point, proposal, density)
+    return point, kept * (accepted - ACCEPTANCE)
+
+
+def _root(covariance: Float[Array, "d d"]) -> Float[Array, "d d"]:
+    std = jnp.sqrt(covariance.diagonal())
+    correlation = covariance / std / std[:, None] + 1e-5 * jnp.eye(len(std))
+    return std[:, None] * jnp.linalg.cholesky(correlation)

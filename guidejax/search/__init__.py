@@ -1,0 +1,1 @@
+"""Maximising any function on the unit cube."""

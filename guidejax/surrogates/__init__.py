@@ -1,0 +1,1 @@
+"""Surrogates: from a design to a predicted curve and its uncertainty. One file each."""

@@ -1,0 +1,66 @@
+"""What a surrogate is. Subclass `Surrogate` and `Predictor` to bring your own."""
+
+import abc
+from typing import NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+
+class Runs(NamedTuple):
+    """Training data, standardised. A curve in the user's units is `centre + scale * response`."""
+
+    features: Float[np.ndarray, "n features"]
+    responses: Float[np.ndarray, "n k"]
+    groups: Int[np.ndarray, " n"]
+    grid: Float[np.ndarray, " k"]
+    centre: Float[np.ndarray, " k"]
+    scale: Float[np.ndarray, " k"]
+
+    @property
+    def emphasis(self) -> Float[np.ndarray, " k"]:
+        """The scales, relative to their root mean square."""
+        return self.scale / np.sqrt(np.mean(self.scale**2))
+
+    def take(self, rows: np.ndarray) -> "Runs":
+        return self._replace(
+            features=self.features[rows], responses=self.responses[rows], groups=self.groups[rows]
+        )
+
+    def folds(self, count: int, rng: np.random.Generator) -> Int[np.ndarray, " n"]:
+        """Deal the groups at random into `count` folds."""
+        labels, index = np.unique(self.groups, return_inverse=True)
+        return rng.permutation(len(labels))[index] % count
+
+
+class Moments(NamedTuple):
+    """A raw prediction of one standardised curve. `fit` calibrates both kinds of uncertainty.
+
+    Attributes:
+        std: Uncertainty at each point, whose correlation along the curve is left open.
+        spread: Uncertainty with its own covariance, `spread.T @ spread`. It may have no rows.
+    """
+
+    mean: Float[Array, " k"]
+    std: Float[Array, " k"]
+    spread: Float[Array, "m k"]
+
+
+class Predictor(eqx.Module):
+    """A trained surrogate: a pytree, and a pure JAX function of one design's features."""
+
+    @abc.abstractmethod
+    def __call__(self, features: Float[Array, " features"]) -> Moments: ...
+
+    def correlation(self) -> Float[np.ndarray, "samples k"] | None:
+        """Curves whose correlation goes with `std`. By default it is that of held-out errors."""
+        return None
+
+
+class Surrogate(eqx.Module):
+    """The settings of a way to learn curves."""
+
+    @abc.abstractmethod
+    def train(self, runs: Runs, key: PRNGKeyArray) -> Predictor:
+        """Learn from `runs`. `fit` may call this several times, on different parts of the data."""

@@ -1,0 +1,33 @@
+"""A weighted mixture of trained surrogates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxtyping import Array, Float
+
+from guidejax.problem.region import namespace
+from guidejax.storage.trees import stored_as
+from guidejax.surrogates.base import Moments, Predictor
+
+
+@stored_as("blend")
+class Blend(Predictor):
+    parts: tuple[Predictor, ...]
+    weights: Float[Any, " parts"]
+    gains: Float[Any, " parts"]
+
+    def __call__(self, features: Float[Array, " features"]) -> Moments:
+        return mix([part(features) for part in self.parts], self.weights, self.gains)
+
+
+def mix(parts: Sequence[Moments], weights: Any, gains: Any) -> Moments:
+    """The mixture's moments, with each part's `std` times its gain. Disagreement adds spread."""
+    xp = namespace(parts[0].mean)
+    mean: Any = sum(weights[i] * part.mean for i, part in enumerate(parts))
+    variance = sum(weights[i] * (gains[i] * part.std) ** 2 for i, part in enumerate(parts))
+    spreads = [
+        weights[i] ** 0.5 * rows
+        for i, part in enumerate(parts)
+        for rows in (part.spread, (part.mean - mean)[..., None, :])
+    ]
+    return Moments(mean, xp.sqrt(variance), xp.concatenate(spreads, axis=-2))

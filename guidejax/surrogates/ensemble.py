@@ -1,0 +1,174 @@
+"""Training several Flax networks independently, side by side, each with early stopping."""
+
+import abc
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from guidejax.errors import InputError, require_count
+from guidejax.runtime.batching import batch_map
+from guidejax.runtime.progress import progress
+from guidejax.runtime.seeds import generator, next_key
+from guidejax.surrogates.base import Runs, Surrogate
+
+CHECKS = 40  # How often in a full budget a member is scored on its own held-out runs.
+PATIENCE = 12
+FOLDS = 12
+
+
+class Batch(NamedTuple):
+    features: Float[Array, "n features"]
+    responses: Float[Array, "n k"]
+    grid: Float[Array, " k"]
+    emphasis: Float[Array, " k"]
+    floor: Float[Array, " k"]  # Where zero in the user's units lies.
+
+    def take(self, rows: Int[Array, " m"]) -> "Batch":
+        return self._replace(features=self.features[rows], responses=self.responses[rows])
+
+
+class Ensemble(Surrogate):
+    """Networks that differ in their first weights, their batches and the runs that they hold out."""
+
+    members: int
+    steps: int | None
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+
+    def __check_init__(self) -> None:
+        require_count("members", self.members, 1, 256)
+        require_count("steps", 1 if self.steps is None else self.steps)
+        require_count("batch_size", self.batch_size, 1, 2**16)
+        if not (0 < self.learning_rate < 1 and self.weight_decay >= 0):
+            raise InputError(
+                "learning_rate must lie between 0 and 1, and weight_decay be 0 or more."
+            )
+
+    @abc.abstractmethod
+    def network(self, features: int, points: int, rngs: nnx.Rngs) -> nnx.Module: ...
+
+    @abc.abstractmethod
+    def loss(self, network: Any, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]: ...
+
+    @abc.abstractmethod
+    def predict(self, network: Any, batch: Batch) -> Float[Array, "n k"]: ...
+
+    @abc.abstractmethod
+    def default_steps(self, runs: int) -> int: ...
+
+    def optimiser(self, steps: Array) -> optax.GradientTransformation:
+        def rate(step: Array) -> Array:
+            done = jnp.minimum(step / steps, 1)
+            return self.learning_rate * jnp.minimum(
+                30 * done, 0.505 + 0.495 * jnp.cos(jnp.pi * done)
+            )
+
+        adam = optax.adamw(rate, b2=0.99, weight_decay=self.weight_decay)
+        return optax.chain(optax.clip_by_global_norm(1.0), adam)
+
+    def assemble(self, weights: PyTree, features: int, points: int) -> Any:
+        """One member's network, from its plain dictionary of weights."""
+        return nnx.merge(_structure(self, features, points), weights)
+
+    def train_members(self, runs: Runs, key: PRNGKeyArray) -> PyTree:
+        """Each member's best weights, stacked."""
+        rng = generator(key)
+        steps = self.steps or self.default_steps(len(runs.features))
+        interval = math.ceil(steps / min(CHECKS, steps))
+        data, splits = _padded(runs, self.members, rng)
+        shape = runs.features.shape[1], len(runs.grid)
+        state = batch_map(_start, np.arange(self.members), self, *shape, chunk=1, key=key)
+        best, errors = jax.tree.map(np.copy, state[0]), np.full(self.members, np.inf)
+        waited, budget = np.zeros(self.members, int), np.array([interval, steps], np.int32)
+        with progress(f"Training {type(self).__name__}", steps) as advance:
+            for _ in range(0, steps, interval):
+                if not len(active := np.flatnonzero(waited < PATIENCE)):
+                    break
+                items = jax.tree.map(lambda leaf, rows=active: leaf[rows], (state, splits))
+                moved, error = batch_map(
+                    _advance, items, self, data, budget, chunk=1, key=next_key(rng), vectorised=True
+                )
+                for whole, part in zip(jax.tree.leaves(state), jax.tree.leaves(moved), strict=True):
+                    whole[active] = part
+                # Within noise of the best so far, the longer trained weights are the better bet.
+                kept = active[error < 1.02 * errors[active]]
+                errors[active] = np.fmin(errors[active], error)
+                waited[active] = np.where(error < 1.1 * errors[active], 0, waited[active] + 1)
+                for saved, now in zip(
+                    jax.tree.leaves(best), jax.tree.leaves(state[1]), strict=True
+                ):
+                    saved[kept] = now[kept]
+                advance(interval)
+        if not np.isfinite(errors).all():
+            raise InputError(f"Training diverged. Lower {type(self).__name__}'s learning_rate.")
+        return best
+
+
+def as_batch(runs: Runs) -> Batch:
+    arrays = runs.features, runs.responses, runs.grid, runs.emphasis, -runs.centre / runs.scale
+    return Batch(*(np.asarray(array, np.float32) for array in arrays))  # type: ignore[arg-type]
+
+
+@cache
+def _structure(settings: Ensemble, features: int, points: int) -> Any:
+    return nnx.graphdef(nnx.eval_shape(lambda: settings.network(features, points, nnx.Rngs(0))))
+
+
+def _padded(runs: Runs, members: int, rng: np.random.Generator) -> tuple[Batch, tuple[Any, ...]]:
+    """The data, and each member's rows, in shapes that nearby sizes share with their compilation."""
+    count = len(runs.features)
+    size = 1 << (count - 1).bit_length()
+    fold_count = min(FOLDS, len(np.unique(runs.groups)))
+    folds, splits = runs.folds(fold_count, rng), []
+    for member in range(members):
+        held = rng.permutation(np.flatnonzero(folds == member % fold_count))[: min(size // 4, 384)]
+        rest = np.flatnonzero(~np.isin(runs.groups, runs.groups[held]))
+        splits.append((np.resize(rest, size), len(rest), np.resize(held, min(size // 4, 384))))
+    data = jax.device_put(as_batch(runs.take(np.arange(size) % count)))
+    return data, tuple(np.array(column, np.int32) for column in zip(*splits, strict=True))
+
+
+def _start(_: Array, key: PRNGKeyArray, settings: Ensemble, features: int, points: int) -> PyTree:
+    weights = nnx.to_pure_dict(nnx.state(settings.network(features, points, nnx.Rngs(key))))
+    return weights, weights, settings.optimiser(jnp.ones(())).init(weights)
+
+
+def _advance(
+    members: PyTree, keys: PRNGKeyArray, settings: Ensemble, data: Batch, budget: Int[Array, " 2"]
+) -> PyTree:
+    interval, steps = budget
+    optimiser = settings.optimiser(steps)
+    shape = data.features.shape[1], len(data.grid)
+
+    def advance(member: PyTree, key: PRNGKeyArray) -> PyTree:
+        state, (rows, count, held) = member
+
+        def step(index: Array, state: PyTree) -> PyTree:
+            weights, average, moments = state
+            pick, noise = jax.random.split(jax.random.fold_in(key, index))
+            batch = data.take(rows[jax.random.randint(pick, (settings.batch_size,), 0, count)])
+            slope = jax.grad(lambda w: settings.loss(settings.assemble(w, *shape), batch, noise))
+            updates, moments = optimiser.update(slope(weights), moments, weights)
+            weights = optax.apply_updates(weights, updates)
+            # The running average is what gets scored: it is free of the steps' jitter.
+            rate = jnp.minimum(3 / interval, 1).astype(data.grid.dtype)
+            return weights, optax.incremental_update(weights, average, rate), moments
+
+        state = jax.lax.fori_loop(0, interval, step, state)
+        batch = data.take(held)
+        errors = settings.predict(settings.assemble(state[1], *shape), batch) - batch.responses
+        return state, abs(errors * data.emphasis).mean()
+
+    if len(keys) > 1:
+        return jax.vmap(advance)(members, keys)
+    # A batch axis of one would keep XLA from its fastest matrix products.
+    alone = advance(*jax.tree.map(lambda leaf: leaf[0], (members, keys)))
+    return jax.tree.map(lambda leaf: leaf[None], alone)
