@@ -7,10 +7,9 @@ import pandas as pd
 
 from guidejax.errors import InputError
 from guidejax.problem.space import as_frame
+from guidejax.readers.curves import Curve, read_curve
 from guidejax.readers.limits import require_small_file
-from guidejax.readers.long import read_curve
 from guidejax.readers.messages import listed
-from guidejax.readers.resampling import Curve
 from guidejax.readers.sheets import DAMAGE
 
 KEYS = {

@@ -21,6 +21,9 @@ COUNTER = r"|index|idx|no|nr|id|point|row|step|frame|increment|unnamed 0"
 BRANCHES = ("loading", "unloading", "all")
 NOISE = 0.05  # Of the span of x or y.
 
+Curve = tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]  # Rising x; y may hold NaN.
+NO_CURVE: Curve = (np.zeros(0), np.zeros(0))
+
 
 def choose_axes(
     table: Table, candidates: list[int], x: Column | None, y: Column | None
@@ -32,7 +35,7 @@ def choose_axes(
     wanted = (across is None) + (up is None)
     if len(free) > wanted:
         counters = [c for c in table.named(COUNTER, free[:1]) if is_counter(table.numbers(c))]
-        varied = [c for c in free if c not in counters and len(set(table.cells[:, c])) > 1]
+        varied = [c for c in free if c not in counters and table.distinct([c]) > 1]
         free = varied if len(varied) >= wanted else free
     if len(free) > wanted:
         named_x = table.named("x" if up is None else AXIS, free) if across is None else []
@@ -86,22 +89,46 @@ def one_branch(
         if behind[turn:].max() <= NOISE:
             raise InputError(f"{source} has no unloading branch: x does not turn back.")
         return order[order >= turn]
-    is_shuffled = abs(steps).sum() > max(2, len(x) / 6) * np.ptp(x) and (
-        abs(np.diff(y[order])).sum() <= 1.2 * abs(np.diff(y)).sum()
-    )
+    if _is_loop(x, y, order, behind):
+        raise InputError(
+            f"{source}: x turns back from {x[(behind > NOISE).argmax() - 1]:g} and y takes another "
+            "path, as in a loading and unloading loop or a second curve. Keep one with "
+            f"{option('branch')} 'loading' or 'unloading', or sort every point with 'all'. If "
+            f"the axes are the other way round, give {option('x')} and {option('y')}."
+        )
+    return order
+
+
+def _is_loop(x: np.ndarray, y: np.ndarray, order: np.ndarray, behind: np.ndarray) -> bool:
+    """Whether the points that lie `behind` the farthest x so far make a second path."""
     outward = order[behind[order] == 0]
     back = (behind > NOISE) & (x >= x[outward[0]]) & (x <= x[outward[-1]])
-    is_stray = back.sum() <= 2 and not back[-1]
-    if back.any() and not (is_shuffled or is_stray):
-        apart = abs(y[back] - np.interp(x[back], x[outward], y[outward]))
-        if np.quantile(apart, 0.75) > NOISE / 2 * np.ptp(y):
-            raise InputError(
-                f"{source}: x turns back from {x[back.argmax() - 1]:g} and y takes another path, "
-                "as in a loading and unloading loop or a second curve. Keep one with "
-                f"{option('branch')} 'loading' or 'unloading', or sort every point with 'all'. If "
-                f"the axes are the other way round, give {option('x')} and {option('y')}."
-            )
-    return order
+    if not back.any():
+        return False
+    rises, sorted_rises = abs(np.diff(y)), abs(np.diff(y[order]))
+    wanders = abs(np.diff(x)).sum() > max(2, len(x) / 6) * np.ptp(x)
+    is_shuffled = wanders and sorted_rises.sum() <= 1.2 * rises.sum()
+    is_stray = not back[-1] and (
+        back.sum() <= (1 if len(x) < 8 else 2) or (order != np.arange(len(x))).sum() == 2
+    )
+    # Sorted, two paths zigzag, whereas one curve that was saved in pieces is smooth again.
+    is_smooth = abs(np.diff(y[order], 2)).max(initial=0) < NOISE * np.ptp(y)
+    apart = abs(y[back] - np.interp(x[back], x[outward], y[outward]))
+    is_apart = np.quantile(apart, 0.75) > NOISE / 2 * np.ptp(y)
+    return bool(is_apart and not (is_shuffled or is_stray or is_smooth))
+
+
+def read_curve(x: np.ndarray, y: np.ndarray, branch: str | None, source: str) -> Curve:
+    """One run's points in order of x. Those without a y stay, as NaN, to show the failure."""
+    known, lost = np.isfinite(x) & np.isfinite(y), np.isfinite(x) & ~np.isfinite(y)
+    if not known.any():
+        return NO_CURVE
+    kept = np.flatnonzero(known)[one_branch(x[known], y[known], branch, source)]
+    if lost.any():
+        kept = np.append(kept, np.flatnonzero(lost))
+        kept = kept[np.argsort(x[kept], kind="stable")]
+    grid, curve = averaged(x[kept], np.where(lost, np.nan, y)[kept])
+    return grid, curve
 
 
 def averaged(x: Float[np.ndarray, " m"], *columns: Float[np.ndarray, " m"]) -> list[np.ndarray]:

@@ -7,14 +7,15 @@ the rows just above them are the header.
 import re
 from collections import Counter
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise, takewhile
 from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
 from guidejax.errors import InputError
-from guidejax.readers.cells import BLANK, MISSING, NUMBER, TEXT, is_unit, to_float
+from guidejax.readers.cells import BLANK, MISSING, NUMBER, TEXT
+from guidejax.readers.headers import COMMENT, Block, is_units_row, padded, with_header
 from guidejax.readers.limits import require_within
 from guidejax.readers.messages import listed, option
 from guidejax.readers.sheets import Row, Sheet, read_sheets
@@ -22,10 +23,8 @@ from guidejax.readers.table import Table
 from guidejax.storage.files import FilePath
 from guidejax.storage.tables import from_text
 
-HEADER_DEPTH = 4
 DATA, DOUBTFUL, OTHER = "data", "doubtful", "other"
 
-_COMMENT = re.compile(r"(#+|%+|!|//)(\s+|$)?")
 _RULE = re.compile(r"[-=_:+* ]{3,}")
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|mean|average|avg|median|(min|max)(imum)?|count|variance|sd"
@@ -46,13 +45,6 @@ class FileOptions(TypedDict, total=False):
 
 class NoTableError(InputError):
     """The file holds no rows of data."""
-
-
-class _Block(NamedTuple):
-    names: list[str]
-    units: list[str]
-    rows: list[Row]
-    first_line: int
 
 
 def read_table(
@@ -129,10 +121,10 @@ def _find_table(sheet: Sheet, decimal: str | None) -> Table | None:
             )
         width = max(width, len(row.kinds))
     require_within(sheet.source, width * len(body), "cells")
-    cells = np.array([_padded(row.cells, width) for row in body], object)
+    cells = np.array([padded(row.cells, width) for row in body], object)
     letters = "".join(row.kinds.ljust(width, BLANK) for row in body).encode()
     kinds = np.frombuffer(letters, "S1").reshape(cells.shape)
-    names, units = _padded(block.names, width), _padded(block.units, width)
+    names, units = padded(block.names, width), padded(block.units, width)
     kept = [c for c, filled in enumerate((kinds != BLANK.encode()).any(0)) if filled or names[c]]
     return Table(
         sheet.source,
@@ -149,7 +141,7 @@ def _find_table(sheet: Sheet, decimal: str | None) -> Table | None:
 
 def _weight(kinds: str, count: int) -> tuple[bool, int, int, int]:
     numbers = kinds.count(NUMBER)
-    return numbers > 1, count * min(numbers, 3), numbers, count * len(kinds)
+    return numbers > 1, count * (1 + min(numbers, 3)), numbers, count * len(kinds)
 
 
 def _is_rule(row: Row) -> bool:
@@ -157,21 +149,17 @@ def _is_rule(row: Row) -> bool:
 
 
 def _is_comment(row: Row, numbered: bool) -> bool:
-    marker = row.kinds[0] == TEXT and _COMMENT.match(row.cells[0])
+    marker = row.kinds[0] == TEXT and COMMENT.match(row.cells[0])
     return bool(marker and (numbered or marker[2] is not None))
 
 
-def _padded(cells: list[str], width: int) -> list[str]:
-    return cells if len(cells) == width else (cells + [""] * width)[:width]
-
-
-def _text_block(rows: list[Row], pattern: str) -> list[_Block]:
+def _text_block(rows: list[Row], pattern: str) -> list[Block]:
     """A table without any number, which only a list of designs can be."""
     rows = [row for row in rows if len(row.kinds) == len(pattern)]
-    return [_Block(rows[0].cells, [], rows[1:], rows[0].line)]
+    return [Block(rows[0].cells, [], rows[1:])]
 
 
-def _blocks(rows: list[Row], comments: set[int], pattern: str) -> list[_Block]:
+def _blocks(rows: list[Row], comments: set[int], pattern: str) -> list[Block]:
     """Each unbroken run of data, with its header."""
     numeric = [c for c, kind in enumerate(pattern) if kind == NUMBER]
     labels = [c for c, kind in enumerate(pattern) if kind == TEXT]
@@ -189,135 +177,75 @@ def _blocks(rows: list[Row], comments: set[int], pattern: str) -> list[_Block]:
         is_setting = kinds[numeric[0]] == TEXT and found[NUMBER] < 2
         return OTHER if is_setting else DOUBTFUL
 
-    def row_role(row: Row) -> str:
-        found = OTHER if row.line in comments else role(row.kinds)
-        if found == OTHER and NUMBER in row.kinds and row.line not in comments:
-            # "~5" is a spoilt number, where "Points" would be the name of a setting.
-            spoilt = re.fullmatch(r"\W*\d.*|.* \d*[.,]\d+", row.cells[numeric[0]])
-            return DOUBTFUL if spoilt and len(row.kinds) == len(pattern) else OTHER
-        return found
-
-    blocks: list[_Block] = []
-    above: list[Row] = []
-    for is_other, group in groupby(rows, lambda row: row_role(row) == OTHER):
-        run = list(group)
-        start = (
-            None
-            if is_other
-            else next((i for i, r in enumerate(run) if role(r.kinds) == DATA), None)
+    def is_other(row: Row) -> bool:
+        if row.line in comments or row.line in settings:
+            return True
+        # "~5" is a spoilt number, where "Points" would be the name of a setting.
+        could_be_data = NUMBER in row.kinds and len(row.kinds) == len(pattern)
+        return role(row.kinds) == OTHER and not (
+            could_be_data and re.search(r"\d", row.cells[numeric[0]])
         )
-        if start is None and (is_other or not blocks or above[1:]):
+
+    settings = (
+        _settings(rows, numeric)
+        | {
+            row.line  # Labels and a grid look like a run, but a row of units gives the header away.
+            for row, below in pairwise(rows[:100])
+            if labels and TEXT in row.kinds and below.kinds[numeric[-1] :][:1] == TEXT
+            if NUMBER not in below.kinds and is_units_row(below, numeric)
+        }
+    )
+    blocks: list[Block] = []
+    above: list[Row] = []
+    for is_text, group in groupby(rows, is_other):
+        run = list(group)
+        starts = (at for at, row in enumerate(run) if role(row.kinds) == DATA)
+        if is_text or (start := next(starts, None)) is None:
             above += run
             continue
-        blocks += _split_at_repeats(_with_header(above, run, start or 0, numeric))
+        block = with_header(above, run, start, numeric)
+        if blocks and all(row.line in comments for row in above) and not block.names:
+            blocks[-1].rows.extend(run)
+        else:
+            blocks += _split_at_repeats(block)
         above = []
     return blocks
 
 
-def _with_header(above: list[Row], run: list[Row], start: int, numeric: list[int]) -> _Block:
-    """Take the header from the text above a run of data, or from the run if it holds the grid."""
-    width = numeric[-1] + 1
-    stack = [_header_cells(row, run[start]) for row in above[-HEADER_DEPTH:]]
-    names, units = _names_and_units(stack, above[-HEADER_DEPTH:], numeric)
-    for at, row in reversed(list(enumerate(run[: start + 1]))):
-        if _is_grid_header(row, run[at + 1 :], numeric, bool(names)):
-            own = _header_cells(row, run[at + 1]) if run[at + 1 :] else row.cells
-            upper = _padded(stack[-1] if stack else [], len(own))
-            # In a header of two rows, the parameters' names stand above blanks or units.
-            two_rows = all(is_unit(c) or k == NUMBER for c, k in zip(own, row.kinds, strict=False))
-            if two_rows and sum(map(bool, upper)) > 1:
-                kinds = row.kinds.ljust(len(own), BLANK)
-                own = [
-                    c if k == NUMBER else u or c for c, u, k in zip(own, upper, kinds, strict=True)
-                ]
-            body = run[at + 1 :]
-            return _Block(own, [], body[1:] if body and _is_units(body[0]) else body, row.line)
-    if names and _is_units(run[0]):
-        units, run = run[0].cells, run[1:]
-    first_line = run[0].line if run else 0
-    return _Block(names, _padded(units, width), run if names else run[start:], first_line)
+def _is_named(row: Row) -> bool:
+    return row.kinds.lstrip(BLANK)[0] == TEXT
 
 
-def _header_cells(row: Row, data: Row) -> list[str]:
-    first, *rest = row.cells
-    marker = _COMMENT.match(first)
-    if marker and (marker[2] or (first[0] == "#" and first[1:] and row.kinds[0] == TEXT)):
-        first = first[marker.end() :]
-    # R names every column but the first, which numbers the rows.
-    unnamed = len(row.cells) == len(data.kinds) - 1 > 1 and data.cells[0] == "1"
-    return [""] * unnamed + [first, *rest]
+def _settings(rows: list[Row], numeric: list[int]) -> set[int]:
+    """The lines of named values, such as `Width, 5`, before the table or set apart after it."""
+
+    def is_setting(row: Row) -> bool:
+        return _is_named(row) and len(row.kinds) <= numeric[-1]
+
+    def is_footer(row: Row) -> bool:
+        return is_setting(row) or row.kinds[numeric[0] :][:1] == TEXT
+
+    before = list(takewhile(is_setting, rows))
+    after = len(rows) - len(list(takewhile(is_footer, reversed(rows))))
+    gaps = (at for at in range(max(after, 1), len(rows)) if rows[at].line > rows[at - 1].line + 1)
+    return {row.line for row in before + rows[next(gaps, len(rows)) :]}
 
 
-def _names_and_units(
-    stack: list[list[str]], rows: list[Row], numeric: list[int]
-) -> tuple[list[str], list[str]]:
-    names: list[str] = []
-    units: list[str] = []
-    for cells, row in zip(stack[::-1], rows[::-1], strict=True):
-        over = [cells[c] for c in numeric if c < len(cells) and cells[c]]
-        is_full = len(over) >= len(numeric) - 1 and len(over) > (
-            len(numeric) > 1 and bool(cells[0])
-        )
-        is_setting = row.kinds.count(NUMBER) == 1 and len(numeric) < 4
-        if _is_units(row) and not units:
-            names, units = cells if is_full else [], cells
-        elif is_full and not is_setting:
-            if names and not units:  # The row below repeats itself, so it holds unknown units.
-                return (cells, names) if len(set(over)) == len(over) else (names, [])
-            if len(set(over)) == len(over) or units:
-                return cells, units
-            names = cells
-        elif names or TEXT not in row.kinds or not _COMMENT.match(row.cells[0]):
-            break
-    return names, [] if names is units else units
-
-
-def _is_units(row: Row) -> bool:
-    cells = [_COMMENT.sub("", row.cells[0], 1) if row.cells[0] != "%" else "", *row.cells[1:]]
-    known = [is_unit(cell) for cell in cells if cell]
-    numbers = {cell for cell, kind in zip(cells, row.kinds, strict=False) if kind == NUMBER}
-    return numbers <= {"1"} and sum(known) > len(numbers) and 2 * sum(known) > len(known)
-
-
-def _is_grid_header(row: Row, below: list[Row], numeric: list[int], has_names: bool) -> bool:
-    """Whether a row with numbers in it names the columns, as `a, b, 0.1, 0.2, 0.3` does."""
-    cells = list(zip(row.cells, row.kinds.ljust(len(row.cells), BLANK), strict=True))
-    grid = [cell for cell, kind in cells if kind == NUMBER]
-    others = [(c, cell) for c, (cell, kind) in enumerate(cells[: len(row.kinds)]) if kind != NUMBER]
-    if not others:  # pandas numbers unnamed columns 0, 1, ..., and writes whole values as 1.0.
-        counts = grid == [str(c) for c in range(len(grid))] and not has_names
-        return counts and any(cell.endswith(".0") for r in below[:200] for cell in r.cells)
-    if len(grid) < 2 or len(row.kinds) < numeric[-1]:
-        return False
-    over_numbers = [cell for c, cell in others if c in numeric]
-    values = [to_float(cell, "," if "," in cell else ".") for cell in grid]
-    steps = np.diff(values[:50]) if np.isfinite(values[:50]).all() else np.zeros(1)
-    is_ordered = len(grid) > 2 and max((steps > 0).mean(), (steps < 0).mean()) > 0.9
-    if has_names:
-        is_spoilt = any(not is_unit(cell) and re.search(r"\d", cell) for cell in over_numbers)
-        units_only = all(cell != "-" and is_unit(cell) for _, cell in others)
-        return (
-            bool(over_numbers)
-            and not is_spoilt
-            and (
-                (is_ordered and units_only)
-                or (TEXT in row.kinds and len(over_numbers) > 1 and is_ordered)
-            )
-        )
-    if any(row.kinds[c] == TEXT for c, _ in others if c in numeric):
-        return True
-    is_label = [any(r.cells[c : c + 1] == [cell] for r in below[:200]) for c, cell in others]
-    return is_ordered and not all(is_label)
-
-
-def _split_at_repeats(block: _Block) -> list[_Block]:
+def _split_at_repeats(block: Block) -> list[Block]:
     """Appended files repeat their header, which passes for data if it holds the grid."""
     parts = groupby(block.rows, lambda row: row.cells == block.names)
     return [block._replace(rows=list(rows)) for is_header, rows in parts if not is_header]
 
 
-def _join(source: str, blocks: list[_Block]) -> _Block:
+def _join(source: str, blocks: list[Block]) -> Block:
     """Join the blocks that continue one table, and refuse to choose between two tables."""
+    if (
+        blocks[1:]
+        and blocks[1].names
+        and not blocks[0].names
+        and all(map(_is_named, blocks[0].rows))
+    ):
+        blocks = blocks[1:]  # Named values without a header are settings.
     tables = [blocks[0]]
     seen = {_content(blocks[0])} if blocks[1:] else set()
     for block in blocks[1:]:
@@ -326,9 +254,10 @@ def _join(source: str, blocks: list[_Block]) -> _Block:
             continue
         if block.names:
             seen.add(content)
-        gap = block.rows[0].line - last.rows[-1].line
-        is_scrap = len(block.rows) < 3 and gap > 3
-        if block.names == last.names != [] or not (block.names or is_scrap):
+        # A row or two of numbers in a preamble or a footer are not part of the table.
+        is_footer = len(block.rows) < 3 and block.rows[0].line - last.rows[-1].line > 2
+        is_preamble = len(last.rows) < 3 and not last.names
+        if block.names == last.names != [] or not (block.names or is_footer or is_preamble):
             last.rows.extend(block.rows)
         else:
             tables.append(block)
@@ -343,7 +272,7 @@ def _join(source: str, blocks: list[_Block]) -> _Block:
     return largest
 
 
-def _content(block: _Block) -> tuple[tuple[str, ...], ...]:
+def _content(block: Block) -> tuple[tuple[str, ...], ...]:
     return tuple(tuple(row.cells) for row in block.rows)
 
 
@@ -356,5 +285,7 @@ def _without_summary(rows: list[Row]) -> list[Row]:
     end = len(rows)
     while end and _SUMMARY.fullmatch(label(rows[end - 1])):
         end -= 1
-    is_label = end < len(rows) and any(_SUMMARY.fullmatch(label(row)) for row in rows[:end])
-    return rows if is_label or end < 2 else rows[:end]
+    # "min" and "max" alone may well be the names of two designs.
+    closing = {label(row)[:3].casefold() for row in rows[end:]} - {"min", "max"}
+    is_summary = closing and not any(_SUMMARY.fullmatch(label(row)) for row in rows[:end])
+    return rows[:end] if is_summary and end else rows

@@ -7,7 +7,7 @@ from guidejax.errors import InputError
 
 LIMITS = {
     "bytes": 500_000_000,
-    "unpacked bytes": 1_000_000_000,
+    "unpacked bytes": 500_000_000,
     "lines": 5_000_000,
     "cells": 30_000_000,
     "columns": 20_000,

@@ -1,6 +1,5 @@
 """A table of parameters whose curves are elsewhere: one file a run, or a second table."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,14 +10,22 @@ import numpy as np
 
 from guidejax.errors import InputError
 from guidejax.readers.cells import NUMBER
-from guidejax.readers.curves import choose_axes, is_counter, unit_of
+from guidejax.readers.curves import (
+    AXIS,
+    NO_CURVE,
+    Curve,
+    choose_axes,
+    is_counter,
+    read_curve,
+    unit_of,
+)
 from guidejax.readers.finder import FileOptions, NoTableError, read_table
 from guidejax.readers.limits import LIMITS, require_within
-from guidejax.readers.long import read_curve, read_long, run_columns
+from guidejax.readers.long import read_long, run_columns
 from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.parameters import FILE, ID
-from guidejax.readers.resampling import NO_CURVE, Curve
 from guidejax.readers.table import Column, Table
+from guidejax.readers.wide import is_wide, read_wide
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".rpt", ".out", ".asc", ".xy", ".prn", ".xlsx"}
 _PARAMETER_TABLE = re.compile(r"\D*(param|design|doe|input|runs|samples|manifest|index)\D*")
@@ -60,8 +67,8 @@ def curves_in_folder(
     axes: tuple[Column | None, Column | None],
     branch: str | None,
     options: FileOptions,
-) -> tuple[int, list[Curve]]:
-    """The column that names each run's file, and the runs' curves."""
+) -> list[Curve]:
+    """The runs' curves, from the files that one column names or numbers."""
     named = {Path(cell).suffix.lower() for c in table.named(FILE) for cell in table.cells[:, c]}
     suffixes = SUFFIXES | named
     files = [p for p in _files(folder) if p.suffix.lower() in suffixes and not p.samefile(own_path)]
@@ -76,10 +83,8 @@ def curves_in_folder(
         )
         for path in paths
     ]
-    key, matches = _match(table, run, spellings, str(folder))
-    require_within(
-        folder, sum(os.path.getsize(files[m]) for m in matches if m is not None), "bytes"
-    )
+    matches = _match(table, run, spellings, str(folder))
+    require_within(folder, sum(files[m].stat().st_size for m in matches if m is not None), "bytes")
     curves, first_units = [], {}
     for match in matches:
         try:
@@ -97,7 +102,7 @@ def curves_in_folder(
             unit = unit_of(found, column)
             if unit and unit != (first := first_units.setdefault(axis, (unit, found.source)))[0]:
                 raise found.error(f"{axis} is in {unit}, but in {first[0]} in {first[1]}.")
-    return key, curves
+    return curves
 
 
 def curves_in_table(
@@ -106,9 +111,16 @@ def curves_in_table(
     run: Column | None,
     axes: tuple[Column | None, Column | None],
     branch: str | None,
-) -> tuple[int, list[Curve]]:
-    """As above, from a table with one row a point, or with x and then one column a run."""
-    if keys := run_columns(other, run if run in other.names else None):
+) -> list[Curve]:
+    """The runs' curves, from a table with one row a point, one row a run or one column a run."""
+    keys = run_columns(other, run if run in other.names else None)
+    if is_wide(other, list(other.columns)) and not other.named(AXIS, [0]) and axes[0] is None:
+        free, curves = read_wide(other, list(other.columns), None, None, branch)
+        if not free and len(other) == len(table):
+            table.notes.append(f"The rows of {other.source} have no names: paired them in order.")
+            return curves
+        names = list(other.text(free[0])) if free else []
+    elif keys:
         firsts, _, curves = read_long(other, keys[:1], None, *axes, branch)
         names = list(firsts.text(keys[0]))
     else:
@@ -116,14 +128,14 @@ def curves_in_table(
         columns = [c for c in other.columns if c != across]
         x, names = other.numbers(across), [other.names[c] for c in columns]
         curves = [read_curve(x, other.numbers(c), branch, other.source) for c in columns]
-    key, matches = _match(table, run, [(name,) for name in names], other.source)
-    return key, [NO_CURVE if match is None else curves[match] for match in matches]
+    matches = _match(table, run, [(name,) for name in names], other.source)
+    return [NO_CURVE if match is None else curves[match] for match in matches]
 
 
 def _match(
     table: Table, run: Column | None, spellings: Sequence[tuple[str, ...]], source: str
-) -> tuple[int, list[int | None]]:
-    """The key column, and for each row the curve that it names. Order never decides."""
+) -> list[int | None]:
+    """For each row, the curve that it names, given the ways to spell each curve's name."""
     by_name, by_number = defaultdict(set), defaultdict(set)
     for index, names in enumerate(spellings):
         for name in filter(None, names):
@@ -142,7 +154,7 @@ def _match(
 
     columns = list(table.columns) if run is None else [table.find(run, "run")]
     found = {column: claims(column) for column in columns}
-    reach = {column: len({min(c) for c in found[column] if c}) for column in columns}
+    reach = {column: len({next(iter(c)) for c in found[column] if c}) for column in columns}
     key = max(
         columns, key=lambda c: (reach[c], not table.is_numeric(c), bool(table.named(ID, [c])))
     )
@@ -152,7 +164,7 @@ def _match(
             f"no column names the curves in {source}: {examples}. "
             f"Add a column of their names or numbers, and give it with {option('run')}."
         )
-    matches = [min(claim, default=None) for claim in found[key]]
+    matches = [next(iter(claim), None) for claim in found[key]]
     uses = Counter(matches)
     for row, claim in enumerate(found[key]):
         if len(claim) > 1 or (claim and uses[matches[row]] > 1):
@@ -171,4 +183,5 @@ def _match(
             )
     if spare:
         warn(table.notes, f"Left out {len(spare):,} curve(s) that no run names: {listed(spare)}.")
-    return key, matches
+    table.notes.append(f"Matched the curves in {source} by {table.shown([key])}.")
+    return matches

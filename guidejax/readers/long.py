@@ -5,13 +5,13 @@ import pandas as pd
 from jaxtyping import Int
 
 from guidejax.readers.cells import BLANK, MISSING, NUMBER
-from guidejax.readers.curves import AXIS, RESPONSE, averaged, choose_axes, one_branch
+from guidejax.readers.curves import AXIS, RESPONSE, Curve, choose_axes, read_curve
 from guidejax.readers.messages import option
 from guidejax.readers.parameters import FILE, ID, NOTES
-from guidejax.readers.resampling import NO_CURVE, Curve
 from guidejax.readers.table import Column, Table
 
 FEWEST_POINTS = 3  # A run's rows, on average.
+REPEAT = r"(rep(licate)?|repeat|batch|(random )?seed)( .*)?"  # Shared by several designs.
 
 
 def run_columns(table: Table, run: Column | None) -> list[int]:
@@ -19,20 +19,7 @@ def run_columns(table: Table, run: Column | None) -> list[int]:
     if run is not None:
         return [table.find(run, "run")]
     named = [c for c in table.named(f"{ID}|{FILE}") if table.names[c]]
-    return [c for c in named if 1 < len(set(table.cells[:, c])) <= len(table) / FEWEST_POINTS]
-
-
-def read_curve(x: np.ndarray, y: np.ndarray, branch: str | None, source: str) -> Curve:
-    """One run's points in order of x. Those without a y stay, as NaN, to show the failure."""
-    known, lost = np.isfinite(x) & np.isfinite(y), np.isfinite(x) & ~np.isfinite(y)
-    if not known.any():
-        return NO_CURVE
-    kept = np.flatnonzero(known)[one_branch(x[known], y[known], branch, source)]
-    if lost.any():
-        kept = np.append(kept, np.flatnonzero(lost))
-        kept = kept[np.argsort(x[kept], kind="stable")]
-    grid, curve = averaged(x[kept], np.where(lost, np.nan, y)[kept])
-    return grid, curve
+    return [c for c in named if 1 < len({*table.cells[:, c]} - {""}) <= len(table) / FEWEST_POINTS]
 
 
 def read_long(
@@ -48,18 +35,15 @@ def read_long(
         table.find(choice, name) for name, choice in (("x", x), ("y", y)) if choice is not None
     ]
     free = [c for c in table.columns if c not in (*keys, *given, *(parameters or ()))]
-    if keys:
+    if keys != table.named(REPEAT, keys):
         # A name on a run's first row alone, as merged cells leave it, holds for the rows below.
-        runs = _runs(pd.DataFrame(_values(table, keys)).ffill())
+        runs = _runs(_codes(table, keys).ffill())
     elif parameters:
-        runs = _runs(pd.DataFrame(_values(table, parameters)))
+        runs = _runs(_codes(table, keys + parameters))
     else:  # Runs are told apart by their parameters: every column but x and y.
-        across, up = _named_axes(table, free, x, y)
-        free = [c for c in free if c not in (across, up)]
-        x, y = across, up
-        runs = _runs(
-            pd.DataFrame(_values(table, sorted({*free} - {*table.named(f"{ID}|{NOTES}")})))
-        )
+        x, y = _named_axes(table, free, x, y)
+        free = sorted({*free} - {x, y})
+        runs = _runs(_codes(table, keys + sorted({*free} - {*table.named(f"{ID}|{NOTES}")})))
     order = np.argsort(runs, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(runs[order])) + 1)
     if len(table) < 2 * len(groups):
@@ -67,10 +51,7 @@ def read_long(
             f"its {len(table):,} rows make {len(groups):,} runs, so they are not curves. Name the "
             f"column that tells runs apart with {option('run')}, or the {option('parameters')}."
         )
-    changing = {}
-    for column in free + (parameters or []):
-        values = pd.Series(_values(table, [column])[column])
-        changing[column] = values.groupby(runs).nunique() > 1
+    changing = _codes(table, free + (parameters or [])).groupby(runs).nunique() > 1
     moving = [c for c in free if changing[c].mean() > 0.5]
     across, up = choose_axes(table, list(filter(table.is_numeric, moving)), x, y)
     still = [c for c in free if c not in (*moving, across, up)]
@@ -86,9 +67,15 @@ def read_long(
         read_curve(xs[rows], ys[rows], branch, f"{table.source}, from line {table.lines[rows[0]]}")
         for rows in groups
     ]
+    unused = [c for c in moving if c not in (across, up)]
+    if unused and 0 < 2 * sum(len(grid) for grid, _ in curves) <= np.isfinite(ys).sum():
+        raise table.error(
+            f"its runs hold several curves, which {table.shown(unused)} may tell apart. Give each "
+            f"curve its own name, in the column that you give with {option('run')}."
+        )
     firsts = table.take(np.array([rows[0] for rows in groups]))
     firsts.notes.append(f"One row a point: {table.shown([up])} against {table.shown([across])}.")
-    if unused := [c for c in moving if c not in (across, up)]:
+    if unused:
         firsts.notes.append(f"Not parameters, as they change within a run: {table.shown(unused)}.")
     return firsts, sorted(keys + still), curves
 
@@ -103,12 +90,12 @@ def _named_axes(table: Table, free: list[int], x: Column | None, y: Column | Non
 
 
 def is_long_by_name(table: Table) -> bool:
-    """Whether one column is named like an x and one like a y, and the values of x recur."""
+    """Whether one column is named like an x and one like a y."""
     axes, responses = table.named(AXIS), table.named(RESPONSE)
     return len(axes) == len(responses) == 1 and axes != responses and len(table.names) > 2
 
 
-def _values(table: Table, columns: list[int]) -> dict[int, np.ndarray]:
+def _codes(table: Table, columns: list[int]) -> pd.DataFrame:
     """Columns as codes that are equal where the values are, and NaN where they are blank."""
     values = {}
     for column in columns:
@@ -121,7 +108,7 @@ def _values(table: Table, columns: list[int]) -> dict[int, np.ndarray]:
             table.holds(column, MISSING) & table.is_numeric(column)
         )
         values[column] = np.where(absent, np.nan, codes)
-    return values or {0: np.zeros(len(table))}
+    return pd.DataFrame(values or {-1: np.zeros(len(table))})
 
 
 def _runs(keys: pd.DataFrame) -> Int[np.ndarray, " rows"]:

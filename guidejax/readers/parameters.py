@@ -1,6 +1,7 @@
 """Which columns are parameters, and their values. An ID or a notes column is not one."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ NOTES = (
 
 _WITH_UNIT = re.compile(rf"([-+−]?[\d.,]+(?:[eE][-+]?\d+)?)(?: |(?=\D\D|°))({cells.UNIT})")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4}|\d\d?:\d\d)([ T:].*)?")
+_DECIMAL = re.compile(r"\W?\d+[.,]\d")
 _NO_LABEL = re.compile(r"|nan|#.*[!?]|#n/a", re.IGNORECASE)
 
 
@@ -34,7 +36,7 @@ def choose_parameters(
 ) -> list[int]:
     """The columns that describe the design, in a table with one row a run."""
     reasons = {c: "" if c in categorical else _not_a_parameter(table, c) for c in columns}
-    varied = [c for c in columns if not reasons[c] and len(set(table.cells[:, c])) > 1]
+    varied = [c for c in columns if not reasons[c] and table.distinct([c]) > 1]
     for column in varied:
         others = [c for c in varied if c != column and not reasons[c]]
         if others and column not in categorical and _numbers_the_runs(table, column, others):
@@ -43,7 +45,10 @@ def choose_parameters(
         notes.append(
             f"Not parameters: {listed(skipped, 20)}. To choose, use {option('parameters')}."
         )
-    return [column for column in columns if not reasons[column]]
+    chosen = [column for column in columns if not reasons[column]]
+    if unnamed := [column for column in chosen if _NO_LABEL.fullmatch(table.names[column])]:
+        raise table.error(f"{table.shown(unnamed)} needs a name. Give it one, or delete it.")
+    return chosen
 
 
 def _not_a_parameter(table: Table, column: int) -> str:
@@ -55,9 +60,10 @@ def _not_a_parameter(table: Table, column: int) -> str:
     if table.named(NOTES, [column]) or all(map(_DATE.fullmatch, values)):
         return "notes"
     if table.is_numeric(column):
-        # A refractive "index" or an inner diameter "ID" has fractions.
+        # A refractive "index" or an inner diameter "ID" has fractions, or recurs.
         is_whole = not any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in values)
-        return "an ID" if is_id and is_whole else ""
+        recurs = table.named("id|index", [column]) and len(set(values)) < len(values)
+        return "an ID" if is_id and is_whole and not recurs else ""
     if _unit_split(table, column):
         return ""
     labels = len(set(values))
@@ -66,18 +72,19 @@ def _not_a_parameter(table: Table, column: int) -> str:
     if labels == 1:
         return "the same text in every run"
     if (labels == len(values) and (is_id or labels > 4)) or labels > max(10, len(values) / 2):
+        if not is_id and 2 * sum(map(bool, map(_DECIMAL.match, values))) > len(values):
+            table.numbers(column)  # Measurements such as 1.5±0.1 are no ID: this names the first.
         return "an ID"
     return ""
 
 
 def _numbers_the_runs(table: Table, column: int, others: list[int]) -> bool:
-    if table.holds(column, cells.NUMBER).all():
+    if table.holds(column, cells.NUMBER).all() and not table.named(ID, [column]):
         return len(table) >= 10 and is_counter(table.numbers(column))
-    if not table.named(ID, [column]):
-        return False
     # A sample's name repeats with its replicates, but it says nothing that the others do not.
-    labels = len(set(table.cells[:, column]))
-    return len(set(map(tuple, table.cells[:, [column, *others]]))) == labels
+    labels = table.distinct([column])
+    is_name = table.named(ID, [column]) and (labels < len(table) or not table.is_numeric(column))
+    return bool(is_name) and table.distinct([column, *others]) == labels
 
 
 def _unit_split(table: Table, column: int) -> list[re.Match[str]]:
@@ -146,11 +153,12 @@ def _named(table: Table, values: dict[int, pd.Series]) -> pd.DataFrame:
 
 
 def _one_spelling(table: Table, column: int, labels: pd.Series, notes: list[str]) -> pd.Series:
-    """Labels that differ only in letter case or spacing take their commonest spelling."""
+    """Labels that differ only in case, spacing or a full stop take their commonest spelling."""
     commonest: dict[str, str] = {}
     respelt = {}
     for label in labels.value_counts().index:
-        usual = respelt[label] = commonest.setdefault(" ".join(label.casefold().split()), label)
+        key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        usual = respelt[label] = commonest.setdefault(key, label)
         if usual != label and len(label) <= 2:  # Co is not CO.
             raise table.error(
                 f"{table.shown([column])} holds both {usual!r} and {label!r}. Spell them alike, or "

@@ -8,14 +8,12 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.problem.arrays import MAX_CURVE_POINTS, as_floats
+from guidejax.readers.curves import Curve
 from guidejax.readers.limits import require_within
 from guidejax.readers.messages import option, warn
 
 RARE = 0.2  # A flaw in up to this share of runs is their failure; in more, it is the data's form.
 MOST_RESAMPLED_POINTS = 500
-
-Curve = tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]  # Rising x; y may hold NaN.
-NO_CURVE: Curve = (np.zeros(0), np.zeros(0))
 
 
 def is_rare(flawed: int | np.integer, runs: int | np.integer) -> bool:

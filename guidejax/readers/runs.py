@@ -11,6 +11,7 @@ from guidejax.problem.dataset import Dataset
 from guidejax.readers import linked, long, wide
 from guidejax.readers.arrays import read_arrays
 from guidejax.readers.cells import TEXT
+from guidejax.readers.curves import NO_CURVE, Curve
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.parameters import (
@@ -20,7 +21,7 @@ from guidejax.readers.parameters import (
     design_values,
     parameter_values,
 )
-from guidejax.readers.resampling import NO_CURVE, Curve, is_rare, on_one_grid
+from guidejax.readers.resampling import is_rare, on_one_grid
 from guidejax.readers.table import Column, Columns, Table
 from guidejax.storage.files import FilePath
 
@@ -35,6 +36,9 @@ def read_designs(path: FilePath, **options: Unpack[FileOptions]) -> pd.DataFrame
     table = read_table(path, **options)
     if not any(table.names):
         raise table.error("it has no header. Add a first row with the parameters' names.")
+    for note in table.notes:
+        if note.startswith("Left out"):
+            warn([], f"{table.source}: {note}")
     return design_values(table)
 
 
@@ -87,26 +91,25 @@ def read_dataset(
     chosen = None if parameters is None else table.select(parameters, "parameters")
     labelled = [] if categorical is None else table.select(categorical, "categorical")
     free = [column for column in table.columns if column not in (chosen or ())]
-    layout = "linked" if curves else _layout(table, free, response, run, x, y)
+    if y is not None and wide.by_prefix(wide.families(table, free), y):
+        response = y
+    layout = (
+        "linked" if curves else "wide" if response is not None else _layout(table, free, run, x, y)
+    )
 
     if layout == "wide":
-        free, found = _read_wide(table, free, response, chosen is not None)
+        free, found = _read_wide(table, free, chosen, response, x, branch)
     elif layout == "long":
-        table, free, found = long.read_long(
-            table, long.run_columns(table, run), chosen, x, y, branch
-        )
+        keys = long.run_columns(table, run)
+        table, free, found = long.read_long(table, keys, chosen, x, y, branch)
     else:
         place = Path(curves or path.parent)
-        shared: FileOptions = {
-            "encoding": options.get("encoding"),
-            "decimal": options.get("decimal"),
-        }
+        # The sheet, lines and separator that were given are those of the first table only.
+        shared = FileOptions(encoding=options.get("encoding"), decimal=options.get("decimal"))
         if place.is_dir():
-            key, found = linked.curves_in_folder(table, path, place, run, (x, y), branch, shared)
+            found = linked.curves_in_folder(table, path, place, run, (x, y), branch, shared)
         else:
-            other = read_table(place, **shared)
-            key, found = linked.curves_in_table(table, other, run, (x, y), branch)
-        table.notes.append(f"Matched the curves in {place} by {table.shown([key])}.")
+            found = linked.curves_in_table(table, read_table(place, **shared), run, (x, y), branch)
     if run is not None:
         free = [column for column in free if column != table.find(run, "run")]
 
@@ -119,8 +122,6 @@ def read_dataset(
         chosen = choose_parameters(table.take(whole), free, labelled, table.notes)
         if not chosen:
             raise table.error(f"found no parameters. Name them with {option('parameters')}.")
-        if unnamed := [column for column in chosen if not table.names[column]]:
-            raise table.error(f"{table.shown(unnamed)} has no name. Name it, or delete it.")
     designs = parameter_values(table.take(whole), chosen or [], labelled, table.notes)
     designs = designs.set_axis(np.flatnonzero(whole)).reindex(range(len(table)))
     names = [f"line {line}" for line in table.lines]
@@ -130,73 +131,40 @@ def read_dataset(
 
 
 def _layout(
-    table: Table,
-    free: list[int],
-    response: Columns | None,
-    run: Column | None,
-    x: Column | None,
-    y: Column | None,
+    table: Table, free: list[int], run: Column | None, x: Column | None, y: Column | None
 ) -> str:
-    found = wide.families(table, free)
-    if response is not None or (
-        x is None and y is None and any(wide.is_grid(*item) for item in found.items())
-    ):
+    has_axes = x is not None or y is not None
+    if not has_axes and wide.is_wide(table, free):
         return "wide"
     keys = long.run_columns(table, run)
-    has_points = len(set(map(tuple, table.cells[:, keys]))) <= len(table) / 2
-    if table.named(FILE) and not (keys and has_points):
-        files = table.cells[table.holds(table.named(FILE)[0], TEXT), table.named(FILE)[0]]
-        if len(files) and not any(wide.could_be_curve(*item) for item in found.items()):
-            return "linked"
-    if x is not None or y is not None:
+    if keys and table.distinct(keys) <= len(table) / 2:
         return "long"
-    # A batch or a replicate number repeats too, but then the curve's columns differ on every row.
-    is_curve = (
-        wide.could_be_curve(key, family)
-        and len(set(table.cells[:, family[0][-1]])) > len(table) / 2
-        for key, family in found.items()
-    )
-    is_long = (keys and has_points) or (not keys and long.is_long_by_name(table))
-    return "long" if is_long and not any(is_curve) else "wide"
+    if any(table.holds(column, TEXT).any() for column in table.named(FILE)):
+        return "linked"
+    return "long" if has_axes or long.is_long_by_name(table) else "wide"
 
 
 def _read_wide(
-    table: Table, free: list[int], response: Columns | None, has_parameters: bool
+    table: Table,
+    free: list[int],
+    chosen: list[int] | None,
+    response: Columns | None,
+    x: Column | None,
+    branch: str | None,
 ) -> tuple[list[int], list[Curve]]:
-    """The columns that may be parameters, and the curves."""
-    found = wide.families(table, free)
-    rivals = [family for key, family in found.items() if wide.could_be_curve(key, family)]
-    if has_parameters and response is None and not rivals:
+    if chosen is not None and response is None and not wide.is_wide(table, free):
         ids = [column for column in table.named(ID) if table.names[column]]
         response = [c for c in free if table.is_numeric(c) and c not in ids] or None
-    columns, grid = wide.curve_columns(table, free, response)
-    free = sorted({*free} - {*columns})
-    for key, (others, values) in found.items():
-        is_sibling = len(others) == len(columns) >= wide.FEWEST_COUNTED
-        is_curve = wide.is_grid(key, (others, values)) or is_sibling or {*others} & {*columns}
-        if is_curve and (unused := sorted({*others} & {*free})):
-            table.notes.append(f"Not parameters, as they hold a curve: {table.shown(unused)}.")
-            free = sorted({*free} - {*unused})
-    if not has_parameters:
-        likely = choose_parameters(table, free, [], [])
-        after = [c for c in likely if c > columns[0] and table.is_numeric(c)]
-        if after and likely[0] < columns[0]:
+    rest, found = wide.read_wide(table, free, response, x, branch)
+    if chosen is None:
+        likely, start = choose_parameters(table, rest, [], []), min({*free} - {*rest})
+        after = [column for column in likely if column > start and table.is_numeric(column)]
+        if after and likely[0] < start:
             raise table.error(
-                f"{table.shown(after)}, after the curve's first column, could be parameters or "
+                f"{table.shown(after)}, past the start of the curve, could be parameters or "
                 f"results. Name the parameters with {option('parameters')}."
             )
-    order = np.argsort(grid, kind="stable")
-    grid = grid[order]
-    if (repeats := np.diff(grid) == 0).any():
-        raise table.error(
-            f"the header holds {grid[1:][repeats][0]:g} more than once. Give one curve's "
-            f"first:last columns, by 0-based index, with {option('response')}."
-        )
-    values = np.stack([table.numbers(columns[at]) for at in order], axis=1)
-    table.notes.append(
-        f"One row a run: the curve is {table.shown(columns[:1])} to {table.shown(columns[-1:])}."
-    )
-    return free, [(grid, curve) for curve in values]
+    return rest, found
 
 
 def _from_arrays(

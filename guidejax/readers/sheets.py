@@ -16,16 +16,17 @@ from typing import NamedTuple
 from charset_normalizer import from_bytes
 
 from guidejax.errors import InputError
-from guidejax.readers.cells import BLANK, NUMBER, TEXT, is_ambiguous, kinds
+from guidejax.readers.cells import BLANK, NUMBER, TEXT, is_ambiguous, is_unit, kinds
 from guidejax.readers.limits import require_small_file, require_within
 from guidejax.readers.messages import listed, option
 
 SEPARATORS = "\t;|, "  # In the order in which they are trusted.
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 SAMPLED_LINES = 60
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError)
 
 _WORD = re.compile(r'"[^"]*"|(?:^[#%]+ +)?(?:[^\s(\[]\S* [(\[][^()\[\]]{1,40}[)\]]|\S+)')
-_SPLIT_NUMBERS = re.compile(r"[-+.\deE]+(?:[;,|\s]+[-+.\deE]*)+")
+_SPLIT_NUMBERS = re.compile(r"[-+.\deE]+[;,|\s][-+.\deE;,|\s]*")
 
 
 class Row(NamedTuple):
@@ -59,8 +60,9 @@ def read_sheets(
 
 
 def _decode(path: Path, data: bytes, encoding: str | None) -> str:
-    pages = [encoding] if encoding else ["utf_8", "utf_16", "cp1252", "latin_1"]
-    text = from_bytes(data, cp_isolation=pages, threshold=10, preemptive_behaviour=False).best()
+    pages = [encoding] if encoding else ENCODINGS
+    readings = from_bytes(data, cp_isolation=pages, threshold=10, preemptive_behaviour=False)
+    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if text is None or str(text).count("\0", 0, 4096) > 64:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8, UTF-16 or Windows'} text. Save it as .csv or "
@@ -70,7 +72,7 @@ def _decode(path: Path, data: bytes, encoding: str | None) -> str:
 
 
 def _text_sheet(path: Path, text: str, separator: str | None) -> Sheet:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     require_within(path, text.count("\n"), "lines")
     require_within(path, max(map(text.count, "\t;|")), "cells")
     lines = text.split("\n")
@@ -127,7 +129,8 @@ def _split_at_spaces(path: Path, lines: list[str]) -> Iterator[tuple[int, list[s
     width = max(widths, key=widths.__getitem__, default=0)
     for number, line in enumerate(lines, 1):
         cells = line.split()
-        if len(cells) != width or '"' in line or line.lstrip().startswith(("#", "%")):
+        is_comment = line.lstrip().startswith(("#", "%")) and not all(map(is_unit, cells))
+        if len(cells) != width or '"' in line or is_comment:
             # Names may hold single spaces, where wider gaps or quotes set them apart.
             spaced = re.split(r"\s{2,}|\t", re.sub(r"^([#%]+)\s+", r"\1 ", line.strip()))
             words = spaced if len(spaced) == width else _WORD.findall(line.strip())

@@ -105,6 +105,10 @@ class Table:
         numbers = self.holds(column, cells.NUMBER).sum()
         return bool(numbers and 3 * numbers >= self.holds(column, cells.TEXT).sum())
 
+    def distinct(self, columns: list[int]) -> int:
+        """How many different rows these columns hold."""
+        return len(set(zip(*self.cells[:, columns].T, strict=True)))
+
     def text(self, column: int) -> np.ndarray:
         return np.array([from_text(cell) for cell in self.cells[:, column]], object)
 

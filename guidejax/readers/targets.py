@@ -8,7 +8,7 @@ from jaxtyping import Float
 from guidejax.errors import InputError
 from guidejax.problem.target import Target
 from guidejax.readers.cells import BLANK, NUMBER
-from guidejax.readers.curves import averaged, choose_axes, one_branch
+from guidejax.readers.curves import AXIS, RESPONSE, averaged, choose_axes, one_branch
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.table import Column, Table
@@ -16,8 +16,8 @@ from guidejax.readers.wide import curve_columns
 from guidejax.storage.files import FilePath
 
 TOLERANCE = r"(.* )?(tol|tolerance|toleranz|±)( .*)?"
-LOWER = r"(.* )?(lower|low|lo|y?min|minimum|lb|lsl|at least)( .*)?"
-UPPER = r"(.* )?(upper|high|hi|y?max|maximum|ub|usl|at most)( .*)?"
+LOWER = r"(.* )?(lower|y?min|minimum|lb|lsl|at least)( .*)?|(y )?low?( limit| bound)?"
+UPPER = r"(.* )?(upper|y?max|maximum|ub|usl|at most)( .*)?|(y )?hi(gh)?( limit| bound)?"
 
 
 def read_target(
@@ -41,8 +41,12 @@ def read_target(
     """
     table = read_table(path, **options)
     numeric = [c for c in table.columns if table.is_numeric(c)]
+    if not numeric:
+        raise table.error(
+            f"found no columns of numbers. If it has some, give {option('separator')}."
+        )
     if x is None and y is None:
-        if len(table.names) == 1:
+        if len(table.names) == 1 and (table.named(RESPONSE) or not table.named(AXIS)):
             return _target(table, _complete(table, 0, table.numbers(0)), tolerance, None)
         if len(table) <= 2 and len(numeric) > 4:
             return _sideways(table, numeric, tolerance)
@@ -63,28 +67,27 @@ def read_target(
         warn(table.notes, f"{table.source}: the tolerance overrides {table.shown(unused)}.")
 
     across, up = choose_axes(table, free, x, y)
-    grid, curve = table.numbers(across), table.numbers(up)
-    spans = np.zeros(len(table))
-    if by_column := width is not None and tolerance is None:
-        spans = _tolerances(table, width)
-    present = np.flatnonzero(np.isfinite(curve))
-    if not len(present):
-        raise table.error(f"{table.shown([up])} holds no numbers.")
-    # Columns of unequal length end in blanks, and a point without a tolerance needs no value.
-    rows = np.arange(present[0], present[-1] + 1)
-    rows = rows[np.isfinite(grid[rows]) | ~table.holds(up, BLANK)[rows]]
-    if ends := np.setdiff1d(np.flatnonzero(~table.holds(up, BLANK)), rows).tolist():
-        warn(table.notes, f"{table.source}: no value of y on line(s) {listed(table.lines[ends])}.")
-    curve = np.where(
-        np.isinf(spans) & np.isnan(curve),
-        np.interp(np.arange(len(curve)), present, curve[present]),
-        curve,
-    )
-    table, spans = table.take(rows), spans[rows]
-    grid, curve = _complete(table, across, grid[rows]), _complete(table, up, curve[rows])
-    kept = one_branch(grid, curve, branch, table.source)
+    table = _with_values(table, across, up)
+    by_column = width is not None and tolerance is None
+    spans = np.zeros(len(table)) if width is None or not by_column else _tolerances(table, width)
+    grid, curve = _complete(table, across, table.numbers(across)), table.numbers(up)
+    known = np.flatnonzero(np.isfinite(curve))
+    free_points = np.flatnonzero(np.isinf(spans) & np.isnan(curve))  # They need no value.
+    curve[free_points] = np.interp(free_points, known, curve[known])
+    kept = one_branch(grid, _complete(table, up, curve), branch, table.source)
     grid, curve, spans = averaged(grid[kept], curve[kept], spans[kept])
     return _target(table, curve, spans if by_column else tolerance, grid)
+
+
+def _with_values(table: Table, across: int, up: int) -> Table:
+    """The rows from the first value of y to the last: columns may differ in length."""
+    known, blank = np.isfinite(table.numbers(up)), table.holds(up, BLANK)
+    if not known.any():
+        raise table.error(f"{table.shown([up])} holds no numbers.")
+    within = np.maximum.accumulate(known) & np.maximum.accumulate(known[::-1])[::-1]
+    if len(lost := table.lines[~within & ~blank]):
+        warn(table.notes, f"{table.source}: left out line(s) {listed(lost)}, without a value of y.")
+    return table.take(within & ~(blank & table.holds(across, BLANK)))
 
 
 def _target(table: Table, curve: np.ndarray, tolerance: Any, grid: np.ndarray | None) -> Target:
@@ -161,12 +164,11 @@ def _sideways(table: Table, numeric: list[int], tolerance: Any) -> Target:
     if len(table) == 1 and any(table.names):
         columns, grid = curve_columns(table, list(table.columns), None)
         curve = np.array([table.numbers(column)[0] for column in columns])
-    elif not any(table.names) and (table.kinds[:, numeric] == NUMBER.encode()).all():
+        return _target(table, curve, tolerance, grid)
+    if not any(table.names) and (table.kinds[:, numeric] == NUMBER.encode()).all():
         values = np.array([table.numbers(column) for column in numeric]).T
-        grid, curve = values[0] if len(table) == 2 else None, values[-1]
-    else:
-        raise table.error(
-            f"it holds {len(table)} rows of {len(numeric)} numbers. Keep the one row that is the "
-            f"target, or name its columns with {option('x')} and {option('y')}."
-        )
-    return _target(table, curve, tolerance, grid)
+        return _target(table, values[-1], tolerance, values[0] if len(table) == 2 else None)
+    raise table.error(
+        f"it holds {len(table)} rows of {len(numeric)} numbers. Keep the one row that is the "
+        f"target, or name its columns with {option('x')} and {option('y')}."
+    )
