@@ -1,0 +1,17 @@
+from .data import Microstructures as Microstructures
+from .data import dataset as dataset
+from .data import tiles as tiles
+from .folders import measure_files as measure_files
+from .folders import read_folder as read_folder
+from .folders import read_image as read_image
+from .folders import read_images as read_images
+from .generation import Generated as Generated
+from .generation import generate as generate
+from .measurement import Measurement as Measurement
+from .measurement import conductivity as conductivity
+from .measurement import flux as flux
+from .measurement import measure as measure
+from .model import ThermalModel as ThermalModel
+from .model import load as load
+from .pores import morphology as morphology
+from .training import train as train
