@@ -20,12 +20,16 @@ from guidejax.nacre.mesh import GRAIN_MODULUS, MODES, Mesh
 STEPS_PER_CHECK = 10
 CHECKS_PER_ROUND = 30
 
-# The squared time step. Linear stability ends at 4, but cracks that clap shut gain energy at 3.6.
+# The squared time step. Stability ends at 4 / (1 + 2 × viscosity).
 _TIME_STEP = 2.8
 # The share of the velocity that a step takes away, at unit pace.
 _DAMPING = 0.04
+# Damping in proportion to stiffness. Without it, stiff crack faces can chatter for ever.
+_VISCOSITY = 0.1
 # At unit pace and at rest, the applied strain takes this many steps to cross a grid step.
 _STEPS_PER_POINT = 20
+# No step pulls an interface by more than this share of its yield opening, lest a jolt damage it.
+_JOLT = 0.05
 # The kinetic energy, as a share of the strain energy, that halves the loading rate: unit unrest.
 _KINETIC_SHARE = 2e-6
 # No point of the curve is recorded at a greater unrest.
@@ -63,6 +67,7 @@ class _Scales(NamedTuple):
     inertia: Float[Array, " laws"]
     modulus: Float[Array, " laws"]
     yield_strain: Float[Array, " laws"]
+    safe_rate: Float[Array, " laws"]
 
     @staticmethod
     def of(law: Law, mesh: Mesh) -> "_Scales":
@@ -70,12 +75,14 @@ class _Scales(NamedTuple):
         soft, stiff = stiffnesses.min(0), stiffnesses.max(0)
         lifted, grains = (mesh.weights * (mesh.lift**2).sum(1)).sum(), GRAIN_MODULUS / 100
         modulus = 1 / (1 / (lifted * soft) + 1 / grains)
+        yield_opening = jnp.minimum(law.normal.yield_opening, law.shear.yield_opening)
         return _Scales(
             # This bounds the stiffness of the whole specimen from above, whatever its damage.
             mass=(mesh.stiffness + 2 * stiff * mesh.contact) / _TIME_STEP,
             inertia=lifted * stiff + 2.5 * modulus,
             modulus=modulus,
             yield_strain=jnp.minimum(law.normal.yield_stress, law.shear.yield_stress) / modulus,
+            safe_rate=_JOLT * yield_opening / jnp.abs(mesh.lift).max(),
         )
 
 
@@ -128,7 +135,7 @@ def _pace(
     stride = jnp.minimum(
         float(STRAIN[1]) / _STEPS_PER_POINT, jnp.maximum(state.strain, scales.yield_strain) / 100
     )
-    rate = pace * stride / (refinement * (1 + state.unrest))
+    rate = jnp.minimum(pace * stride / (1 + state.unrest), scales.safe_rate) / refinement
     arriving = state.strain + STEPS_PER_CHECK * rate >= _next_strain(state)
     waiting = state.finished | (arriving & (state.unrest > _SETTLED))
     damping = _DAMPING * pace * jnp.minimum(1 + state.unrest / (_RUNNING * refinement**2), 8)
@@ -150,8 +157,8 @@ def _relax(
         separation = mesh.separation(displacement, state.strain + (index + 1) * rate)
         integrity = jnp.minimum(integrity, law.integrity(separation))
         force = mesh.force(displacement, law.traction(separation, integrity))
-        velocity = (1 - damping) * velocity - mobility * force
-        return displacement + velocity, velocity, integrity
+        change = -damping * velocity - mobility * force
+        return displacement + velocity + (1 + _VISCOSITY) * change, velocity + change, integrity
 
     carry = (state.displacement, state.velocity, state.integrity)
     displacement, velocity, integrity = jax.lax.fori_loop(0, STEPS_PER_CHECK, step, carry)
@@ -173,7 +180,9 @@ def _record(
     work = (separation * law.traction(separation, state.integrity)).sum(1)
     stored = _total(mesh.weights * work) + _total(mesh.stiffness * state.displacement**2)
     stress = stored / state.strain
-    peak = jnp.maximum(state.peak, stress)
+    # An undamaged specimen is at its peak; remembering the start's transient would fake a rupture.
+    damaged = state.integrity.min((0, 1)) < 0.999
+    peak = jnp.where(damaged, jnp.maximum(state.peak, stress), stress)
     energy = jnp.maximum(peak * state.strain, scales.modulus * scales.yield_strain**2)
     unrest = _total(scales.mass * state.velocity**2) / energy * refinement**2 / _KINETIC_SHARE
     opening, sliding = separation[:, 0], jnp.abs(separation[:, 1])

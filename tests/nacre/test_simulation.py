@@ -99,6 +99,18 @@ def test_stiff_soft_and_brittle_laws_converge():
     assert np.isfinite(far.failure_strain).all()
 
 
+def test_the_start_of_loading_does_not_break_a_very_stiff_law():
+    laws = [TYPICAL * np.where(np.isin(range(10), stiff), 1e-5, 1) for stiff in (2, 7, [2, 7])]
+    with pytest.warns(nacre.ConvergenceWarning, match="3 of 3"):
+        nacre.analyse(np.array(laws), max_steps=1500)
+
+
+def test_very_stiff_crack_faces_come_to_rest():
+    law = [202.38632, 69.476425, 4.9924594e-4, 3.9756546, 3.3800318]
+    law += [36.899185, 68.181023, 0.11285709, 3.9718392, 1.319554]
+    assert nacre.analyse(law, max_steps=400_000).failure_strain[0] == pytest.approx(1.4, rel=0.15)
+
+
 def test_a_curve_does_not_depend_on_its_batch(runs, monkeypatch):
     monkeypatch.setattr(solver, "_GRAINS_AT_ONCE", 0)
     rows = np.r_[np.full(64, runs.steps.argmin()), runs.steps.argsort()[:3]]
