@@ -102,7 +102,7 @@ class Specimen:
     def _anticlockwise(self, number: int, grain: Sequence[int]) -> Int[np.ndarray, " corners"]:
         corners = list(grain) if isinstance(grain, Iterable) else []
         require_count(f"The number of corners of grain {number}", len(corners), 3, MOST_CORNERS)
-        corners = [int(c) if isinstance(c, float) and c.is_integer() else c for c in corners]
+        corners = [int(c) if isinstance(c, float) and c % 1 == 0 else c for c in corners]
         for corner in corners:
             require_count(f"A vertex index of grain {number}", corner, 0, len(self.vertices) - 1)
         points = self.vertices[corners]
