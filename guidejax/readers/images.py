@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -44,17 +45,20 @@ def read_image(path: FilePath, solid: Solid = None) -> Mask:
 
 def read_images(sources: FilePath | Iterable[FilePath], solid: Solid = None) -> dict[str, Mask]:
     """Every page of some files, and of the images in some folders, by name. See `read_image`."""
-    sources = [sources] if isinstance(sources, FilePath) else sources
+    sources = [sources] if isinstance(sources, str | PathLike) else sources
     labels = _parse(solid)
     unseen, images, first = set(labels), {}, None
     for path in (file for source in sources for file in _files(Path(source))):
         for name, page in _pages(path):
-            first = first or f"{name} has {page.describe()}"
+            first = first or (name, page)
             masks = {label: page.select(label) for label in labels or [_default(name, page)]}
             unseen -= {label for label, mask in masks.items() if mask.any()}
             images[name] = np.any(list(masks.values()), 0)
-    if unseen and images:
-        raise InputError(f"No pixel is {' or '.join(sorted(unseen))}. {first}.")
+    if unseen and first:
+        name, page = first
+        raise InputError(
+            f"No pixel is {' or '.join(sorted(unseen))}. {name} has {page.describe()}."
+        )
     return images
 
 
@@ -81,10 +85,13 @@ class _Page:
         values = self.grey if self.colour is None else self.colour
         labels, counts = np.unique(values, return_counts=True)
         if len(labels) > _MOST_LABELS:
-            middle = threshold_otsu(self.grey[np.isfinite(self.grey)])
+            shades = self.grey[np.isfinite(self.grey)]
+            bright = shades > threshold_otsu(shades)
+            # Midway between the classes, where Otsu's own value would hug the darker one.
+            middle = (shades[bright].mean() + shades[~bright].mean()) / 2
             return (
                 f"{len(labels):,} shades, so it needs a threshold: '>{middle:.4g}' if the solid "
-                f"is bright, '<{middle:.4g}' if it is dark (by Otsu's method)"
+                f"is bright, '<={middle:.4g}' if it is dark (by Otsu's method)"
             )
         shares = zip(map(self._spell, labels), counts / values.size, strict=True)
         return "the labels " + ", ".join(f"{label} ({share:.1%})" for label, share in shares)
@@ -109,9 +116,8 @@ def _parse(solid: Solid) -> list[str]:
 
 
 def _default(name: str, page: _Page) -> str:
-    for label in ("white", "1"):
-        if np.all(page.select(label) | page.select("black")):
-            return label
+    if np.all(page.select("white") | page.select("black")):
+        return "white"
     raise InputError(
         f"Which pixels are solid? {name} has {page.describe()}. Say which with --solid "
         "(solid= in Python)."
@@ -175,8 +181,9 @@ def _require_small(path: Path, pixels: int, pages: int) -> None:
 
 def _page(pixels: np.ndarray) -> _Page:
     if pixels.ndim == 2:
-        sixteen_bit = pixels.dtype.kind == "u" and pixels.itemsize == 2 and pixels.max() > 255
-        return _Page(pixels.astype(float), 65_535 if sixteen_bit else 255)
+        # Masks are saved as 0 and 1, or as 0 and 255, whatever their type.
+        white = next((top for top in (1, 255) if not np.any(pixels > top)), 65_535)
+        return _Page(pixels.astype(float), white)
     if pixels.dtype != np.uint8:
         raise InputError("Colour images need 8 or 16 bits a channel. Save this one as PNG.")
     clear = np.where(pixels[..., 3] < 128, np.nan, 0)

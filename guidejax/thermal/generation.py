@@ -1,6 +1,7 @@
 """From a wanted pair of conductivities to images that have them."""
 
 from dataclasses import dataclass
+from os import PathLike
 from typing import NamedTuple
 
 import numpy as np
@@ -109,8 +110,10 @@ def generate(
     target, rng = (float(kx), float(ky)), np.random.default_rng(seed)
     asked = f"kx = {target[0]:g}, ky = {target[1]:g}"
 
-    if min(target) == 0 or not model.reach.contains(target):
-        x, y = model.reach.nearest(target).tolist()
+    nearest = model.reach.nearest(target)
+    # Refinement can also serve a target whose tolerance overlaps the reach.
+    if np.any(np.abs(nearest - target) > (tolerance if refine else 0) * np.array(target)):
+        x, y = nearest.tolist()
         kind = f"the model of {_count(model.pores, 'pore')}" if model.pores else "this model"
         message = (
             f"{asked} is out of reach for {kind}. "
@@ -121,7 +124,7 @@ def generate(
         return Generated(target, *_nothing(model), tolerance if refine else None, message, (x, y))
 
     if not refine:
-        batch = _measured(model, _latents(model, target, n, rng))
+        batch = _measured(model, _latents(model, nearest, n, rng))
         middle = np.median(_error(batch.conductivity, target))
         message = (
             f"{_count(n, 'image')} for {asked} in one shot, with a median error of {middle:.1%}."
@@ -149,7 +152,7 @@ def _choose_model(model: ThermalModel | FilePath | None, pores: int) -> ThermalM
         return load(pores)
     if isinstance(model, ThermalModel):
         return model
-    if not isinstance(model, FilePath):
+    if not isinstance(model, str | PathLike):
         raise InputError(f"model must come from thermal.train, or be its file, not {model!r}.")
     return load(model)
 
@@ -167,7 +170,9 @@ def _search(
         for _ in range(ROUNDS):
             before = len(kept.images)
             wanted = max(n - before, _FEWEST_A_ROUND)
-            drawn = _measured(model, _latents(model, target, SCREENED * wanted, rng))
+            drawn = _measured(
+                model, _latents(model, model.reach.nearest(target), SCREENED * wanted, rng)
+            )
             starts = drawn.latents[np.argsort(_error(drawn.conductivity, target))[:wanted]]
             goals = np.array(target, np.float32), np.float32(AIM * tolerance)
             latents = batch_map(
@@ -187,10 +192,10 @@ def _search(
 
 
 def _latents(
-    model: ThermalModel, target: tuple[float, float], n: int, rng: np.random.Generator
+    model: ThermalModel, condition: np.ndarray, n: int, rng: np.random.Generator
 ) -> np.ndarray:
     noise = rng.normal(size=(n, model.generator.noise_size))
-    return np.hstack([np.tile(target, (n, 1)), noise]).astype(np.float32)
+    return np.hstack([np.tile(condition, (n, 1)), noise]).astype(np.float32)
 
 
 def _measured(model: ThermalModel, latents: np.ndarray) -> _Batch:

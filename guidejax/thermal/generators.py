@@ -86,7 +86,8 @@ class EllipseGenerator(nnx.Module):
 
     def __init__(self, pores: int, rngs: nnx.Rngs):
         self.noise_size = _SHARED_NOISE + pores * _PORE_NOISE
-        self.revisions = nnx.vmap(_Revision)(rngs.fork(split=_REVISIONS))
+        keys = jax.random.split(rngs(), _REVISIONS)
+        self.revisions = nnx.vmap(lambda key: _Revision(nnx.Rngs(key)))(keys)
 
     def __call__(self, noise: Noise, condition: Condition) -> Ellipses:
         shared, own = noise[:_SHARED_NOISE], noise[_SHARED_NOISE:].reshape(-1, _PORE_NOISE)
@@ -125,6 +126,7 @@ class FieldGenerator(nnx.Module):
         self.read = nnx.Linear(2, _WIDTH, rngs=rngs)
         self.convolutions = nnx.List([nnx.Linear(4 * _WIDTH, _WIDTH, rngs=rngs) for _ in range(3)])
         self.shifts = nnx.List([nnx.Linear(2 * _WIDTH, _WIDTH, rngs=rngs) for _ in range(3)])
+        self.level = nnx.Linear(2 * _WIDTH, 1, kernel_init=nnx.initializers.zeros, rngs=rngs)
         self.paint = nnx.Linear(4 * _WIDTH, CELL**2, rngs=rngs)
 
     def __call__(self, noise: Noise, condition: Condition) -> Raster:
@@ -135,7 +137,12 @@ class FieldGenerator(nnx.Module):
             # The grid's mean tells each place what the rest has drawn.
             context = shift(jnp.concatenate([common, grid.mean((0, 1))]))
             grid = nnx.silu(convolve(windows(grid)) + context)
-        return Raster(jnp.tanh(_smooth(from_cells(self.paint(windows(grid)))) + 0.3))
+        values = _smooth(from_cells(self.paint(windows(grid))))
+        # Noise shapes the pores, but the condition sets how much of the image they take.
+        level = (
+            self.level(jnp.concatenate([common, grid.mean((0, 1))]))[0] + jnp.sum(condition) - 0.3
+        )
+        return Raster(jnp.tanh(values - values.mean() + level * values.std()))
 
 
 Generator = EllipseGenerator | FieldGenerator

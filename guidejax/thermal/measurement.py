@@ -79,14 +79,15 @@ def measure(
     """Like `conductivity`, with the solver's status for each image and direction."""
     solid = as_images(images)
     _check_settings(pore_conductivity, tolerance, max_iterations)
-    stack = solid.reshape(-1, *solid.shape[-2:])
+    stack, shape = solid.reshape(-1, *solid.shape[-2:]), (*solid.shape[:-2], 2)
+    if len(stack) == 0:
+        return Measurement(np.empty(shape), np.empty(shape, bool), np.empty(shape, int))
     settings = np.float64(pore_conductivity), np.float64(tolerance), np.int32(max_iterations)
     size = max(1, _PIXELS_A_PASS // (solid.shape[-2] * solid.shape[-1]))
     passes = [
         _measure_stack(stack[start : start + size], *settings)
-        for start in range(0, max(len(stack), 1), size)
+        for start in range(0, len(stack), size)
     ]
-    shape = (*solid.shape[:-2], 2)
     return Measurement(*(np.concatenate(part).reshape(shape) for part in zip(*passes, strict=True)))
 
 

@@ -39,7 +39,7 @@ FEWEST_IMAGES = 16
 MOST_ELLIPSES = 16
 # The solver's weight in the generator's loss. A free field could meet the solver with shapes
 # that the data does not have, so there the critic has more say.
-PHYSICS = {"ellipses": 500.0, "field": 20.0}
+PHYSICS = {"ellipses": 500.0, "field": 60.0}
 _INSPECTED = 200
 _MONITORED = 64
 _FORMAT = "guidejax thermal checkpoint", 1

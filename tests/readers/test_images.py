@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from guidejax import InputError
+from guidejax.readers.images import read_image, read_images
+
+SOLID = np.random.default_rng(0).random((9, 14)) < 0.7
+GREY = SOLID * np.uint8(255)
+
+
+def save(path, pixels, mode=None, **options):
+    image = Image.fromarray(pixels)
+    (image.convert(mode) if mode else image).save(path, **options)
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".png", ".TIF"])
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA"])
+def test_black_and_white_in_any_mode(tmp_path, mode, suffix):
+    path = save(tmp_path / f"image{suffix}", GREY, mode)
+    np.testing.assert_array_equal(read_image(path), SOLID)
+    np.testing.assert_array_equal(read_image(path, " Black"), ~SOLID)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", ">u2", "i4", "i8", "f4", "f8"])
+def test_zeros_and_ones_of_any_type(tmp_path, dtype):
+    tifffile.imwrite(path := tmp_path / "image.tiff", SOLID.astype(dtype))
+    np.testing.assert_array_equal(read_image(path), SOLID)
+    np.testing.assert_array_equal(read_image(path, "white"), SOLID)
+
+
+def test_files_are_read_as_they_are_displayed(tmp_path):
+    tifffile.imwrite(tmp_path / "inverted.tif", ~GREY, photometric="miniswhite")
+    save(tmp_path / "packed.tif", GREY, compression="tiff_lzw")
+    save(tmp_path / "deep.png", SOLID * np.uint16(65535))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    save(tmp_path / "turned.png", np.rot90(GREY), exif=exif)
+    (tmp_path / "._hidden.png").write_text("not an image")
+    (tmp_path / "notes.txt").write_text("not an image")
+    np.testing.assert_array_equal(list(read_images(tmp_path).values()), [SOLID] * 4)
+
+
+def test_labels_are_listed_and_chosen(tmp_path):
+    labels = np.array([[85, 85, 170, 255]], np.uint8)
+    path = save(tmp_path / "labels.png", labels)
+    with pytest.raises(InputError, match=r"85 \(50.0%\), 170 \(25.0%\), 255 .*--solid"):
+        read_image(path)
+    for solid in ("85, 255", [85, 255], "<100,white"):
+        np.testing.assert_array_equal(read_image(path, solid), labels != 170)
+    with pytest.raises(InputError, match="No pixel is 171"):
+        read_image(path, "85,171")
+    with pytest.raises(InputError, match="Cannot understand"):
+        read_image(path, "metal")
+
+
+def test_colours_and_transparency_are_asked_about(tmp_path):
+    colours = np.where(SOLID[..., None], [255, 0, 0], [0, 0, 255]).astype(np.uint8)
+    clear = np.stack([0 * GREY, ~GREY], -1)
+    for pixels, label in (colours, "#ff0000"), (clear, "transparent"):
+        path = save(tmp_path / "image.png", pixels)
+        with pytest.raises(InputError, match=label):
+            read_image(path)
+        np.testing.assert_array_equal(read_image(path, label.upper()), SOLID)
+
+
+def test_a_grey_image_is_offered_a_threshold_that_works(tmp_path):
+    noise = np.random.default_rng(1).integers(0, 40, SOLID.shape)
+    path = save(tmp_path / "grey.png", (30 + 150 * SOLID + noise).astype(np.uint8))
+    with pytest.raises(InputError, match="needs a threshold") as error:
+        read_image(path)
+    np.testing.assert_array_equal(read_image(path, str(error.value).split("'")[1]), SOLID)
+
+
+def test_every_page_of_a_stack_is_read(tmp_path):
+    tifffile.imwrite(path := tmp_path / "stack.tif", np.stack([GREY, ~GREY]))
+    np.testing.assert_array_equal(read_images(path)[f"{path} page 2"], ~SOLID)
+    with pytest.raises(InputError, match="holds 2 images"):
+        read_image(path)
+
+
+def test_unreadable_files_are_named(tmp_path):
+    with pytest.raises(InputError, match="holds no images"):
+        read_images(tmp_path)
+    with pytest.raises(InputError, match="no such file"):
+        read_image(tmp_path / "missing.png")
+    for name in "cut.png", "cut.tif":
+        path = save(tmp_path / name, GREY)
+        path.write_bytes(path.read_bytes()[:50])
+        with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+            read_image(path)
+    Image.new("1", (10_000, 10_000)).save(tmp_path / "huge.png")
+    with pytest.raises(InputError, match="crop it"):
+        read_image(tmp_path / "huge.png")

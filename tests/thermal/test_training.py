@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from guidejax import InputError, thermal
+
+
+@pytest.fixture(scope="module")
+def blobs():
+    noise = np.random.default_rng(0).normal(size=(16, 128, 128))
+    return thermal.Microstructures.from_images(ndimage.gaussian_filter(noise, (0, 6, 6)) < 0.04)
+
+
+def test_ellipses_are_recognised_and_the_error_falls():
+    model = thermal.train(thermal.dataset(64), steps=40)
+    assert model.pores == 4
+    start, end = model.history[["kx_error", "ky_error"]].mean(axis=1)
+    assert end < 0.7 * start
+
+
+def test_a_stopped_run_resumes_to_the_same_bytes(blobs, tmp_path):
+    def stop(step, *errors):
+        raise KeyboardInterrupt
+
+    # The paper's loss, which leaves the solver out and so compiles quickly.
+    settings = {"steps": 4, "every": 2, "physics": 0}
+    checkpoint, seen = tmp_path / "checkpoint", []
+    whole = thermal.train(blobs, **settings)
+    with pytest.raises(KeyboardInterrupt):
+        thermal.train(blobs, **settings, checkpoint=checkpoint, monitor=stop)
+    with pytest.raises(InputError, match=r"other settings \(seed\)"):
+        thermal.train(blobs, **settings, checkpoint=checkpoint, seed=1)
+    resumed = thermal.train(
+        blobs, **settings, checkpoint=checkpoint, monitor=lambda step, *_: seen.append(step)
+    )
+    assert seen == [4]
+    assert whole.pores is None
+    whole.save(tmp_path / "whole.gjx")
+    resumed.save(tmp_path / "resumed.gjx")
+    assert (tmp_path / "whole.gjx").read_bytes() == (tmp_path / "resumed.gjx").read_bytes()
+
+
+def test_unusable_images_are_refused(blobs):
+    with pytest.raises(InputError, match="which phase is solid"):
+        thermal.train(~blobs.images)
+    with pytest.raises(InputError, match=r"thermal\.tiles"):
+        thermal.train(blobs.images[:, :64])
+    with pytest.raises(InputError, match="most often have 0"):
+        thermal.train(np.ones((16, 128, 128), bool), generator="ellipses")
