@@ -136,7 +136,9 @@ def train(
     pores: Pores = None,
     solid: Solid = None,
     tile: Annotated[int | None, typer.Option(help="The side of a tile, in pixels.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Generator updates.  [default: 6000]")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Generator updates.  [default: 6000]")
+    ] = None,
     generator: Annotated[
         Literal["auto", "ellipses", "field"], typer.Option(help="A field has pores of any shape.")
     ] = "auto",

@@ -62,10 +62,10 @@ def train_step(state: State, examples: Examples, key: Array, steps: int, physics
     real_key, noise_key, mix_key = jax.random.split(jax.random.fold_in(key, state.step), 3)
     shape = CRITIC_STEPS + 1, BATCH
     real, condition = _sample(real_key, examples, shape)
-    noise = jax.random.normal(noise_key, (*shape, state.generator.noise_size))
+    noise = jax.random.normal(noise_key, (*shape, state.generator.noise_size), real.dtype)
     resolution = real.shape[-1]
     rate = LEARNING_RATE * optax.cosine_decay_schedule(1, 1, alpha=0.03)(state.step / steps)
-    rate = rate * jnp.minimum((state.step + 1) / 20, 1)
+    rate = (rate * jnp.minimum((state.step + 1) / 20, 1)).astype(real.dtype)
 
     def draw(noise: Array, condition: Condition) -> Array:
         return state.generator(noise, condition).field(resolution)
@@ -74,7 +74,7 @@ def train_step(state: State, examples: Examples, key: Array, steps: int, physics
         return _descend(*carry, jax.grad(_critic_loss)(carry[0], *batch), rate), None
 
     fake = jax.vmap(jax.vmap(draw))(noise[1:], condition[1:])
-    mix = jax.random.uniform(mix_key, (CRITIC_STEPS, BATCH, 1, 1))
+    mix = jax.random.uniform(mix_key, (CRITIC_STEPS, BATCH, 1, 1), real.dtype)
     (critic, critic_moments), _ = jax.lax.scan(
         update_critic, (state.critic, state.critic_moments), (real[1:], fake, condition[1:], mix)
     )

@@ -164,8 +164,9 @@ def _search(
     tolerance: float,
     rng: np.random.Generator,
 ) -> tuple[_Batch, np.ndarray]:
-    """Up to `n` images that pass, and the conductivities of the closest one of sound shape."""
-    kept, closest = _nothing(model), model.reach.corners.mean(0)[None]
+    """Up to `n` images that pass, and the conductivities of the closest image seen."""
+    kept = _nothing(model)
+    seen: list[np.ndarray] = []
     with progress("Refining", n) as advance:
         for _ in range(ROUNDS):
             before = len(kept.images)
@@ -181,14 +182,14 @@ def _search(
             # What is reported is measured afresh, on the very images that are returned.
             refined = _measured(model, latents)
             refined = refined.take(_well_formed(refined.images, model.pores))
-            closest = np.concatenate([closest, refined.conductivity])
+            seen.extend(refined.conductivity if len(refined.images) else drawn.conductivity)
             passed = refined.take(_error(refined.conductivity, target) <= tolerance)
             kept = _Batch(*map(np.concatenate, zip(kept, passed, strict=True)))
             kept = kept.take(_first_of_each(kept.images)[:n])
             advance(len(kept.images) - before)
             if len(kept.images) == n:
                 break
-    return kept, closest[np.nanargmin(_error(closest, target))]
+    return kept, seen[np.nanargmin(_error(np.array(seen), target))]
 
 
 def _latents(

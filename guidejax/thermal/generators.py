@@ -121,7 +121,7 @@ class FieldGenerator(nnx.Module):
     def __init__(self, resolution: int, rngs: nnx.Rngs):
         self.side = resolution // CELL + 4
         self.noise_size = _SHARED_NOISE + 2 * self.side**2
-        self.place = nnx.Param(jnp.zeros((self.side, self.side, _WIDTH)))
+        self.place = nnx.Param(jnp.zeros((self.side, self.side, _WIDTH), jnp.float32))
         self.common = nnx.Linear(_SHARED_NOISE + CONDITION_FEATURES, _WIDTH, rngs=rngs)
         self.read = nnx.Linear(2, _WIDTH, rngs=rngs)
         self.convolutions = nnx.List([nnx.Linear(4 * _WIDTH, _WIDTH, rngs=rngs) for _ in range(3)])

@@ -53,7 +53,7 @@ def refine_latents(
         return jax.tree.map(lambda a, b: jnp.where(miss < search.miss, a, b), moved, stayed)
 
     def refine(latent: Latent) -> Latent:
-        miss, radius = jnp.array([jnp.inf, 0.5], jnp.result_type(float))
+        miss, radius = jnp.array([jnp.inf, 0.5], latent.dtype)
         start = _Search(latent, miss, jnp.zeros_like(latent), radius, jnp.int32(0))
         return jax.lax.while_loop(lambda s: (s.miss > goal) & (s.steps < MAX_STEPS), step, start)[0]
 
@@ -61,6 +61,7 @@ def refine_latents(
 
 
 def _shortest_step(slopes: Float[Array, "2 latent"], residual: Float[Array, " 2"]) -> Latent:
-    (a, b), (_, d) = jnp.sum(slopes[:, None] * slopes, -1) + _DAMPING * jnp.eye(2)
+    a, d = jnp.sum(slopes**2, 1) + _DAMPING
+    b = jnp.sum(slopes[0] * slopes[1])
     first, second = residual / (a * d - b * b)
     return (b * second - d * first) * slopes[0] + (b * first - a * second) * slopes[1]
