@@ -18,13 +18,16 @@ from .problem.space import Space as Space
 from .problem.target import Target as Target
 from .readers.runs import read_dataset as read_dataset
 from .readers.targets import read_target as read_target
+from .sampling.base import Draws as Draws
 from .sampling.base import Sampler as Sampler
 from .sampling.hmc import HMC as HMC
 from .sampling.nuts import NUTS as NUTS
 from .sampling.random_walk import RandomWalk as RandomWalk
 from .sampling.smc import SMC as SMC
 from .search.pso import PSO as PSO
+from .surrogates.base import Moments as Moments
+from .surrogates.base import Predictor as Predictor
 from .surrogates.base import Surrogate as Surrogate
+from .surrogates.gp import GP as GP
 from .surrogates.lstm import LSTM as LSTM
 from .surrogates.mlp import MLP as MLP
-from .surrogates.gp import GP as GP

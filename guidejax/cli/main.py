@@ -2,10 +2,12 @@
 
 import os
 import sys
+import warnings
 
 import platformdirs
 import typer
 
+from guidejax.cli import demo, design, fit, nacre, thermal
 from guidejax.errors import InputError
 
 BAD_INPUT = 2
@@ -17,6 +19,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for _command in (demo.demo, fit.fit, design.design, fit.predict):
+    app.command()(_command)
+app.add_typer(nacre.app, name="nacre")
+app.add_typer(thermal.app, name="thermal")
 
 
 def run() -> None:
@@ -24,6 +30,7 @@ def run() -> None:
     cache = platformdirs.user_cache_path("guidejax") / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()
     except InputError as error:

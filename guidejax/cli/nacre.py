@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from guidejax.cli.options import Force, Seed
+from guidejax.cli.options import Folder, Force, Seed
 from guidejax.errors import InputError
 from guidejax.storage.files import check_destination
 
@@ -83,3 +83,13 @@ def simulate(
     if properties:
         write_table(runs.to_pandas(), properties)
         typer.echo(f"Wrote {properties}.")
+
+
+@app.command()
+def rebuild(output: Folder, force: Force = False) -> None:
+    """Make the shipped models, mlp.gjx and lstm.gjx, from new simulations."""
+    check_destination(output, folder=True, overwrite=force)
+    from guidejax.nacre import models
+
+    for kind, model in models.rebuild(output).items():
+        typer.echo(f"{model.validation}\nWrote {output / f'{kind}.gjx'}.")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from guidejax.gaussian.covariance import dot
 from guidejax.gaussian.interval import Interval
@@ -43,7 +43,7 @@ def factorise(
     # Enough to outweigh the rounding of a singular matrix, whatever the order.
     jitter = max(32 * float(jnp.finfo(dtype).eps), 1e-12)
 
-    def step(state: tuple[Array, ...], turn: Array) -> tuple[tuple[Array, ...], Array]:
+    def step(state: PyTree, turn: Array) -> tuple[PyTree, Array]:
         loadings, variance, mean, taken = state
         scale = jnp.sqrt(variance)
         interval = Interval.of((lower - mean) / scale, (upper - mean) / scale)

@@ -85,7 +85,7 @@ def _integrate_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple
         loadings_bar = dot(draws, shift_bar.T) + dot(dot(draws, through.T), own)
         rows_bar = pull_back(factor, loadings_bar, -sums[2] / scale)
     gradients = sums[0] / scale, sums[1] / scale, rows_bar
-    change = sum((g * t).sum() for g, t in zip(gradients, tangents[:3], strict=True))
+    change = jnp.array([(g * t).sum() for g, t in zip(gradients, tangents[:3], strict=True)]).sum()
     return _log_mean_exp(log_weights), change
 
 

@@ -74,6 +74,24 @@ class Interval(NamedTuple):
         return jnp.where(self.mirrored, -point, point)
 
 
+def mixture_score(first: Values, second: Values, log_odds: Values) -> Values:
+    """Φ⁻¹ of the mixture of Φ(first) and Φ(second), with `log_odds` for the second."""
+    log_shares = jax.nn.log_sigmoid(-log_odds), jax.nn.log_sigmoid(log_odds)
+    tails = _log_tails(first), _log_tails(second)
+    below, above = (
+        jnp.logaddexp(log_shares[0] + tails[0][side], log_shares[1] + tails[1][side])
+        for side in (0, 1)
+    )
+    return jnp.where(below < above, 1, -1) * _tail_quantile(jnp.minimum(below, above))
+
+
+def _log_tails(x: Values) -> tuple[Values, Values]:
+    """log Φ(x) and log Φ(−x)."""
+    lesser = jnp.log(_mills(abs(x))) - x**2 / 2
+    greater = jnp.log1p(-_exp(lesser))
+    return jnp.where(x < 0, lesser, greater), jnp.where(x < 0, greater, lesser)
+
+
 def _exp(exponent: Values) -> Values:
     """exp, flushed to zero well before its products could turn subnormal and slow."""
     return jnp.where(exponent > -50, jnp.exp(jnp.maximum(exponent, -50)), 0)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from guidejax.gaussian.cholesky import Factor
 from guidejax.gaussian.covariance import dot
@@ -30,7 +30,7 @@ def minimax_tilt(
         tilt = dot(loadings, pull)
         return dot(tilt + scale * pull, loadings) + scale * tilt
 
-    def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def newton(state: PyTree) -> PyTree:
         centre, _, _, steps = state
         a, b = (lower - centre) / scale, (upper - centre) / scale
         at_a, at_b = Interval.of(a, b).densities()
@@ -45,7 +45,7 @@ def minimax_tilt(
         pull -= root * change
         return coupling(pull), pull, abs(change).max(), steps + 1
 
-    def unsettled(state: tuple[Array, ...]) -> Array:
+    def unsettled(state: PyTree) -> Array:
         return far_out & ~(state[2] < SETTLED) & (state[3] < NEWTON_STEPS)
 
     far_out = (jnp.maximum(lower, -upper) > TAIL).any()

@@ -70,7 +70,7 @@ def design(
         vectors, probability = select(model, space, posterior, points, bar, n, min_probability)
     if len(vectors):
         closest = space.frame(vectors[:1])
-        poor = complaints(*map(diagnostics.get, ("r_hat", "ess", "divergences", "steps")))
+        poor = complaints(*(diagnostics[name] for name in ("r_hat", "ess", "divergences", "steps")))
         message = messages.success(model, probability, n, poor)
     else:
         candidates = posterior.vectors(points.position[np.argsort(-points.log_likelihood)[:2048]])

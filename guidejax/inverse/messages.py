@@ -31,9 +31,7 @@ def success(
     odds = lowest if lowest == highest else f"{lowest} to {highest}"
     sentences = [f"Found {count} design{'s' * (count > 1)}, with probability {odds}."]
     if count < n:
-        sentences.append(
-            f"That is fewer than the {n} asked for: no other distinct one is as likely as min_probability."
-        )
+        sentences.append(f"That is fewer than the {n} asked for: no other reaches min_probability.")
     if mean < LONG_SHOT:
         sentences.append(
             f"These are long shots: expect about {count * mean:.2g} of them to work. "
@@ -69,9 +67,9 @@ def refusal(
         low = mean[worst] < band.lower[worst]
         asked = f"at least {band.lower[worst]:.4g}" if low else f"at most {band.upper[worst]:.4g}"
         sentences.append(
-            f"The closest design misses the band at {np.count_nonzero(miss)} of {band.binding.sum()} "
-            f"points, worst {where}: at x = {grid[worst]:.4g} it gives {mean[worst]:.4g}, "
-            f"where the target asks for {asked}."
+            f"The closest design misses the band at {np.count_nonzero(miss)} of "
+            f"{band.binding.sum()} points, worst {where}: at x = {grid[worst]:.4g} it gives "
+            f"{mean[worst]:.4g}, where the target asks for {asked}."
         )
     else:
         worst = np.where(std > 0, slack / np.where(std > 0, std, 1), np.inf).argmin()

@@ -86,7 +86,7 @@ class Posterior(Density):
     def _offsets(self, x: Float[Array, " d"]) -> Float[Array, " d"]:
         if jnp.shape(x) != self.shift.shape:
             raise InputError(
-                f"A design has shape {self.shift.shape}, not {jnp.shape(x)}. For many, use jax.vmap."
+                f"A design has shape {self.shift.shape}, not {jnp.shape(x)}. Batch with jax.vmap."
             )
         return jnp.asarray(x) - self.chart.region.origin
 

@@ -24,7 +24,7 @@ RANK = 20
 LEAST_NUGGET = 0.004
 MAX_PIVOTS = 64
 POINTS = 64
-FREEDOM = 4  # Of the Student's t that sizes the errors, so that a few outliers do not.
+OUTLIER = 8  # In σ. Past this, an error's size no longer counts in full.
 
 
 @stored_as("calibration")
@@ -44,12 +44,12 @@ class Calibration(eqx.Module):
     varies: Bool[Any, " k"]
     scoring: Scoring
 
-    def __call__(self, moments: Moments) -> Forecast:
-        variance = (self.gains[0] * moments.std) ** 2 + (self.gains[2] * self.floor) ** 2
+    def __call__(self, moments: Moments, doubt: Any = 0.0) -> Forecast:
+        variance = (self.gains[0] * moments.std) ** 2 + (self.gains[2] * self.floor) ** 2 + doubt
         factor = jnp.concatenate([self.shapes * jnp.sqrt(variance), self.gains[1] * moments.spread])
         noise = variance * (1 - (self.shapes**2).sum(0))
         covariance = LowRank(factor * self.varies, noise * self.varies)
-        return Forecast(moments.mean * self.varies, covariance, self.scoring)
+        return Forecast(moments.mean * self.varies, covariance, self.scoring, moments.jump)
 
 
 class HeldOut(NamedTuple):
@@ -58,6 +58,7 @@ class HeldOut(NamedTuple):
     moments: Moments
     responses: Float[np.ndarray, "n k"]
     trials: Trials
+    scale: Float[np.ndarray, " k"]  # 0 where the runs never differ.
 
     @property
     def errors(self) -> Float[np.ndarray, "n k"]:
@@ -74,27 +75,48 @@ class HeldOut(NamedTuple):
     def log_probabilities(self, calibration: Calibration, points: int = POINTS) -> np.ndarray:
         return batch_map(_score, self.trials, self.moments, calibration, points, chunk=64)
 
+    def log_odds(self, calibration: Calibration) -> Float[np.ndarray, " m"]:
+        return batch_map(log_odds, self.log_probabilities(calibration), chunk=4096).astype(float)
+
 
 def _score(trial: Any, moments: Moments, calibration: Calibration, points: int) -> Array:
     forecast = calibration(jax.tree.map(lambda leaf: leaf[trial.rows], moments))
     return forecast.log_probability(Band(*trial.band), points)
 
 
-def size_errors(held: HeldOut, varies: np.ndarray, correlation: np.ndarray | None) -> Calibration:
+def size_errors(held: HeldOut, correlation: np.ndarray | None) -> Calibration:
     """A first calibration, point by point: the errors' size and their correlation."""
-    rows = np.unique(held.trials.rows)
-    errors = np.asarray(held.errors[rows], float) * varies
-    floor = np.maximum(np.quantile(abs(errors), 0.6, axis=0), 0.2 * np.sqrt((errors**2).mean(0)))
-    floor = np.maximum(floor, 1e-4)
-    std, spread = (np.asarray(part)[rows] for part in held.moments[1:])
-    parts = np.stack(np.broadcast_arrays(std**2, (spread**2).sum(1), floor**2))
+    rows, varies = np.unique(held.trials.rows), held.scale > 0
+    moments = jax.tree.map(lambda leaf: np.asarray(leaf, float)[rows], held.moments)
+    errors = held.errors[rows] * varies
+    if moments.jump is not None:  # It is the error within a branch that is sized.
+        size, log_odds = moments.jump
+        errors += size * expit(log_odds) * varies
+        taken = log_odds + (abs(errors) - abs(errors - size)) / (moments.std + abs(size) / 8) > 0
+        errors -= taken * size * varies
+    floor = np.maximum(np.quantile(abs(errors), 0.75, axis=0), 1e-4)
+    parts = np.stack(np.broadcast_arrays(moments.std**2, (moments.spread**2).sum(1), floor**2))
     columns = np.flatnonzero(varies)[:: -(-varies.sum() // 256)]
-    gains = _gains(errors[:, columns].ravel(), parts[..., columns].reshape(3, -1))
+    scale = held.scale[columns] / held.scale.max()
+    gains = _gains(
+        (errors[:, columns] * scale).ravel(), (parts[..., columns] * scale**2).reshape(3, -1)
+    )
+
+    def using(curves: np.ndarray) -> Calibration:
+        scoring = _scoring(min(len(varies), 8), 0.35)
+        return Calibration(gains, floor, _shapes(curves), varies, scoring)
+
     if correlation is None:
-        correlation = errors / np.sqrt(np.tensordot(gains**2, parts, 1))
-        correlation /= np.maximum(np.sqrt((correlation**2).mean(1, keepdims=True)), 1)
-    arrays = (np.float32(array) for array in (gains, floor, _shapes(correlation)))
-    return Calibration(*arrays, varies, _scoring(min(len(varies), 16), 0.35))
+        items = held.moments, held.responses
+        scores = batch_map(_normal_scores, items, using(errors[:1]), chunk=64)[rows]
+        correlation = scores / np.maximum(np.sqrt((scores**2).mean(1, keepdims=True)), 1)
+    return using(correlation)
+
+
+def _normal_scores(run: tuple[Moments, Array], calibration: Calibration) -> Float[Array, " k"]:
+    forecast = calibration(run[0])
+    scores = forecast.residual(run[1]) / jnp.sqrt(forecast.covariance.variance)
+    return jnp.where(calibration.varies, jnp.clip(scores, -5, 5), 0)
 
 
 def with_pivots(calibration: Calibration, held: HeldOut) -> Calibration:
@@ -107,7 +129,7 @@ def with_pivots(calibration: Calibration, held: HeldOut) -> Calibration:
         return np.exp(few.log_probabilities(using(pivots), 256))
 
     # What is left of the error is a small, steady bias, which the correction below takes out.
-    return using(choose_pivots(probabilities, min(len(calibration.floor), MAX_PIVOTS), 0.02))
+    return using(choose_pivots(probabilities, min(len(calibration.floor), MAX_PIVOTS), 0.04))
 
 
 def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
@@ -117,17 +139,17 @@ def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
     evidence = 3 * len(np.unique(held.trials.rows))
 
     def candidate(x: np.ndarray) -> Calibration:
-        gains = np.float32(np.exp(x[0])) * calibration.gains
+        gains = np.exp(x[0]) * calibration.gains
         return replace(calibration, gains=gains, scoring=_scoring(pivots, abs(x[1])))
 
     def cost(x: np.ndarray) -> float:
-        odds = np.asarray(log_odds(held.log_probabilities(candidate(x))))
+        odds = held.log_odds(candidate(x))
         return log_loss(odds, outcomes) + ((x[0] / 0.5) ** 2 + (x[1] / 0.3 - 1) ** 2) / 2 / evidence
 
     options = {"initial_simplex": [[0, 0.35], [0.25, 0.35], [0.1, 0.6]], "maxfev": 16}
     best = minimize(cost, np.zeros(2), method="Nelder-Mead", options=options).x
     tuned = candidate(best)
-    odds = np.asarray(log_odds(held.log_probabilities(tuned)), float).clip(-12, 12)
+    odds = held.log_odds(tuned).clip(-12, 12)
 
     def corrected(x: np.ndarray) -> float:
         doubt = ((x[0] - 1) / 0.2) ** 2 + (x[1] / 0.4) ** 2
@@ -147,13 +169,19 @@ def _scoring(pivots: int, tails: float, slope: float = 1, intercept: float = 0) 
 
 
 def _gains(errors: Float[np.ndarray, " m"], parts: Float[np.ndarray, "3 m"]) -> np.ndarray:
+    # Where a curve is all but certain, no band is decided, and the size of the error is moot.
+    size = np.sqrt(parts[0] + parts[1])
+    weights = np.minimum(size, size.mean()) + 1e-30
+    weights /= weights.sum()
+
     def cost(logs: np.ndarray) -> tuple[float, np.ndarray]:
         shares = np.exp(2 * logs)[:, None] * parts
         variance = shares.sum(0)
-        squared = errors**2 / variance
-        surprise = np.log(variance) / 2 + (FREEDOM + 1) / 2 * np.log1p(squared / FREEDOM)
-        slope = (1 - (FREEDOM + 1) * squared / (FREEDOM + squared)) / variance
-        return surprise.mean(), (shares * slope).mean(1)
+        # A Laplace likelihood: it is neither led by outliers nor by errors that are exactly zero.
+        score = abs(errors) * np.sqrt(2 / variance)
+        surprise = np.log(variance) / 2 + OUTLIER * np.log1p(score / OUTLIER)
+        slope = (1 - score / (1 + score / OUTLIER)) / variance
+        return weights @ surprise, (shares * slope) @ weights
 
     # The spread is the only part that grows away from the data, so it is never played down.
     bounds = [(-3, 5), (0, 3), (-2, 1)]

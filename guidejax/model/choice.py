@@ -7,7 +7,6 @@ from jaxtyping import Float
 from scipy.optimize import minimize
 
 from guidejax.model.calibration import HeldOut, fit_bands, log_loss, size_errors
-from guidejax.model.forecast import log_odds
 from guidejax.surrogates.base import Moments, Predictor
 from guidejax.surrogates.blend import Blend, mix
 
@@ -31,7 +30,7 @@ def blend(candidates: list[Candidate], responses: np.ndarray, emphasis: np.ndarr
     parts, weights = [candidates[index] for index in kept], weights[kept] / weights[kept].sum()
     # Each part's own idea of its error is off by its own factor.
     gains = [np.median(abs(responses - p.moments.mean) / (p.moments.std + 1e-12)) for p in parts]
-    numbers = np.float32(weights), np.float32(gains) / np.float32(0.675)
+    numbers = weights, np.array(gains) / 0.675
     return Candidate(
         " + ".join(f"{w:.0%} {part.name}" for w, part in zip(weights, parts, strict=True)),
         Blend(tuple(part.predictor for part in parts), *numbers),
@@ -39,17 +38,13 @@ def blend(candidates: list[Candidate], responses: np.ndarray, emphasis: np.ndarr
     )
 
 
-def choose(
-    candidates: list[Candidate], held: HeldOut, varies: np.ndarray
-) -> tuple[Candidate, dict[str, float]]:
+def choose(candidates: list[Candidate], held: HeldOut) -> tuple[Candidate, dict[str, float]]:
     """The best candidate on the same bands, and each one's log loss after calibration."""
     scores = {}
     for name, predictor, moments in candidates:
         own = held._replace(moments=moments)
-        calibration = fit_bands(size_errors(own, varies, predictor.correlation()), own)
-        scores[name] = log_loss(
-            np.asarray(log_odds(own.log_probabilities(calibration))), own.outcomes
-        )
+        calibration = fit_bands(size_errors(own, predictor.correlation()), own)
+        scores[name] = log_loss(own.log_odds(calibration), own.outcomes)
 
     def merit(each: Candidate) -> float:
         return scores[each.name] / (WORTH_BLENDING if isinstance(each.predictor, Blend) else 1)

@@ -10,6 +10,7 @@ from guidejax.errors import InputError
 from guidejax.model.bands import practice_bands
 from guidejax.model.calibration import Calibration, HeldOut, fit_bands, size_errors, with_pivots
 from guidejax.model.choice import Candidate, blend, choose
+from guidejax.model.extrapolation import Extent
 from guidejax.model.forecasters import Fitted
 from guidejax.model.model import Model
 from guidejax.model.validation import summarise
@@ -20,6 +21,7 @@ from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, key_from, next_key
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
 from guidejax.surrogates.gp import GP
+from guidejax.surrogates.jumps import branch_frames, find_jumps
 from guidejax.surrogates.mlp import MLP
 
 LEAST_DESIGNS = 10
@@ -51,20 +53,19 @@ def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> 
     ]
     with progress("Calibrating", None):
         best = blend(candidates, responses, runs.emphasis)
-        means = best.moments.mean * varies
+        means = np.asarray(best.moments.mean) * varies
         trials = practice_bands(means, responses - means, runs.scale, BANDS, rng)
-        held, scores = HeldOut(best.moments, responses, trials), {}
+        held = HeldOut(best.moments, responses, trials, runs.scale * varies)
+        scores: dict[str, float] = {}
         if len(candidates) > 1:
             entrants = {each.name: each for each in (*candidates, best)}
-            best, scores = choose(list(entrants.values()), held, varies)
+            best, scores = choose(list(entrants.values()), held)
             held = held._replace(moments=best.moments)
         correlation = best.predictor.correlation()
-        sized = with_pivots(size_errors(held, varies, correlation), held)
+        sized = with_pivots(size_errors(held, correlation), held)
 
         def calibrate(part: HeldOut) -> Calibration:
-            return fit_bands(
-                replace(size_errors(part, varies, correlation), scoring=sized.scoring), part
-            )
+            return fit_bands(replace(size_errors(part, correlation), scoring=sized.scoring), part)
 
         # Each half of the held-out runs is scored with a calibration made on the other half.
         half = runs.take(rows).folds(2, rng) == 0
@@ -72,9 +73,12 @@ def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> 
         for side in (half, ~half):
             scored = held.only(side).log_probabilities(calibrate(held.only(~side)))
             claims[side[trials.rows]] = np.exp(scored)
-        forecaster = Fitted(encoder, best.predictor, fit_bands(sized, held))
-    errors, curves = held.errors * runs.scale * varies, data.responses[rows]
-    validation = summarise(best.name, scores, errors, curves, claims, held.outcomes)
+        calibration = fit_bands(sized, held)
+    extent = Extent(runs.features.min(0), runs.features.max(0), branch_frames(runs)[1])
+    forecaster = Fitted(encoder, best.predictor, calibration, extent)
+    errors, curves = held.errors * held.scale, data.responses[rows]
+    at_jump = _at_jump(runs.take(rows).jumps, best.moments)
+    validation = summarise(best.name, scores, errors, curves, claims, held.outcomes, at_jump)
     kept = np.sort(rng.permutation(len(data))[: MAX_KEPT_VALUES // len(data.grid)])
     return Model(data.space, data.grid, forecaster, runs.centre, runs.scale, validation, data[kept])
 
@@ -100,7 +104,11 @@ def _standardise(data: Dataset) -> tuple[Encoder, Runs, Bool[np.ndarray, " k"]]:
         np.float32(array).astype(float)
         for array in (encoder(offsets), (curves - centre) / scale, grid)
     )
-    return encoder, Runs(features, responses * varies, data.groups, grid, centre, scale), varies
+    return (
+        encoder,
+        Runs(features, responses * varies, data.groups, grid, centre, scale, find_jumps(curves)),
+        varies,
+    )
 
 
 def _splits(runs: Runs, rng: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -131,9 +139,18 @@ def _cross_validate(
         if not single:
             predictor = surrogate.train(runs, next_key(rng))
     moments = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-    if not all(np.isfinite(leaf).all() for leaf in moments):
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(moments)):
         raise InputError(f"{name} predicts NaN or infinite values for held-out runs.")
     return Candidate(name, predictor, moments)
+
+
+def _at_jump(places: np.ndarray | None, moments: Moments) -> Bool[np.ndarray, "n k"] | None:
+    """The points between where each jump was foreseen and where it came, and two to each side."""
+    if places is None or moments.jump is None:
+        return None
+    foreseen = (moments.jump.log_odds < 0).sum(1)
+    apart = abs(np.arange(moments.mean.shape[1]) - (places + foreseen - 1)[:, None] / 2)
+    return apart < abs(places - foreseen)[:, None] / 2 + 2
 
 
 def _moments(features: Float[Array, " features"], predictor: Predictor) -> Moments:

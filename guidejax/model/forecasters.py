@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from guidejax.gaussian.covariance import Dense
 from guidejax.model.calibration import Calibration
+from guidejax.model.extrapolation import Extent
 from guidejax.model.forecast import Forecast, Scoring
 from guidejax.problem.chart import Encoder
 from guidejax.storage.trees import stored_as
@@ -28,9 +29,11 @@ class Fitted(Forecaster):
     encoder: Encoder
     predictor: Predictor
     calibration: Calibration
+    extent: Extent
 
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
-        return self.calibration(self.predictor(self.encoder(offsets)))
+        features = self.encoder(offsets)
+        return self.calibration(*self.extent.doubt(features, self.predictor(features)))
 
 
 class Stated(Forecaster):

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial, all_leaves
 from jaxtyping import Array, Float
 
 from guidejax.errors import InputError
@@ -68,9 +69,16 @@ class Model:
                 f"{(k, k)} to match the grid, not {shapes or 'one value'}."
             )
 
+        # As a pytree, so that a posterior can be an argument of `jit`.
+        function = Partial(fn) if all_leaves([fn]) else fn
+
         def using(pivots: int) -> Model:
             return cls(
-                space, grid, Stated(fn, space.origin, Scoring(pivots)), np.zeros(k), np.ones(k)
+                space,
+                grid,
+                Stated(function, space.origin, Scoring(pivots)),
+                np.zeros(k),
+                np.ones(k),
             )
 
         prediction = Prediction(using(k), offsets)
@@ -81,10 +89,9 @@ class Model:
         rows, band = practice_bands(mean, 1.5 * std, np.ones(k), 64, rng)
 
         def probabilities(pivots: int) -> np.ndarray:
-            items = offsets[sound][rows], band
-            return np.exp(batch_map(_score_own, items, using(pivots).forecaster, chunk=8))
+            return score_each(using(pivots).forecaster, offsets[sound][rows], band)
 
-        return using(k if k <= 32 else choose_pivots(probabilities, k, 0.005))
+        return using(k if k <= 32 else choose_pivots(probabilities, k, 0.006))
 
     def predict(self, designs: Any) -> "Prediction":
         """The curves of a DataFrame of designs, matched by name, or of an `(n, d)` array."""
@@ -126,14 +133,20 @@ class Prediction:
         return standard * np.outer(model.scale, model.scale)
 
 
+def score_each(
+    forecaster: Forecaster, offsets: Float[np.ndarray, "n d"], bands: Band
+) -> Float[np.ndarray, " n"]:
+    """Each design's probability of meeting a band of its own."""
+    return np.exp(batch_map(_score_own, (offsets, bands), forecaster, chunk=8))
+
+
 def _mean_and_std(offsets: Array, forecaster: Forecaster) -> tuple[Array, Array]:
     forecast = forecaster(offsets)
-    return forecast.mean, jnp.sqrt(forecast.covariance.variance * forecast.inflation)
+    return forecast.mean, jnp.sqrt(forecast.total_variance())
 
 
 def _covariance(offsets: Array, forecaster: Forecaster) -> Array:
-    forecast = forecaster(offsets)
-    return forecast.covariance.matrix * forecast.inflation
+    return forecaster(offsets).total_covariance()
 
 
 def _score(offsets: Array, band: Band, forecaster: Forecaster) -> Array:

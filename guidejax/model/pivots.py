@@ -11,10 +11,15 @@ LADDER = (4, 8, 16, 32, 64, 128, 256, 512)
 def choose_pivots(
     probabilities: Callable[[int], Float[np.ndarray, " bands"]], most: int, tolerance: float
 ) -> int:
-    """The fewest pivots whose probabilities are within `tolerance` (RMS) of those with `most`."""
-    fewer = [pivots for pivots in LADDER if 1.5 * pivots < most]
-    exact = probabilities(most) if fewer else None
+    """The fewest pivots whose probabilities are within `tolerance` (RMS) of those with `most`.
+
+    Bands count as far as their outcome is in doubt; any number of pivots gets the others right.
+    """
+    if not (fewer := [pivots for pivots in LADDER if 1.5 * pivots < most]):
+        return most
+    exact = probabilities(most)
+    doubt = exact * (1 - exact) + 1e-6
     for pivots in fewer:
-        if np.sqrt(np.mean((probabilities(pivots) - exact) ** 2)) <= tolerance:
+        if np.average((probabilities(pivots) - exact) ** 2, weights=doubt) <= tolerance**2:
             return pivots
     return most

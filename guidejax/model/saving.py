@@ -4,6 +4,8 @@ import importlib
 import pkgutil
 from typing import Any
 
+import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
 from guidejax import surrogates
@@ -59,4 +61,9 @@ def load(path: FilePath) -> Model:
             vectors, responses, groups = content["runs"]
             designs = space.frame(vectors)
             runs = Dataset(designs, responses, content["grid"], space=space, groups=groups)
-        return Model(**content | {"space": space, "runs": runs})
+        model = Model(**content | {"space": space, "runs": runs})
+        # Arrays that do not fit together are found now, by their shapes alone.
+        forecast = eqx.filter_eval_shape(model.forecaster, jnp.zeros(len(space.names)))
+        if len({forecast.mean.shape, model.grid.shape, model.centre.shape, model.scale.shape}) > 1:
+            raise ValueError("its arrays differ in length")
+        return model

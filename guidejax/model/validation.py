@@ -39,7 +39,7 @@ class Validation:
         rmse: The error of the predicted curves, in the user's units.
         explained: The share of the curves' variance that the predictions explain (R²).
         tolerance: The narrowest that can usefully be promised: 80% of runs stay this near their
-            prediction all along the curve.
+            prediction all along the curve, or if the curves jump, all along it but at the jump.
         brier: The Brier score on practice bands, which are chosen to be hard to call.
         reliability: For bins of those bands, the mean claim, the rate of success and the count.
     """
@@ -52,6 +52,7 @@ class Validation:
     tolerance: float
     brier: float
     reliability: Float[np.ndarray, "bins 3"]
+    jumps: bool = False
 
     @property
     def calibration_error(self) -> float:
@@ -85,7 +86,7 @@ class Validation:
             f"On {self.runs:,} held-out runs: RMSE {self.rmse:.3g}; claimed probabilities are "
             f"within {100 * self.calibration_error:.1f} points of the outcome on average.\n"
             f"Narrowest useful tolerance: ±{self.tolerance:.3g}, which {PROMISE:.0%} of runs keep "
-            f"to around their prediction.\n{self.verdict}"
+            f"to around their prediction{', except at their jump' * self.jumps}.\n{self.verdict}"
         )
 
 
@@ -96,15 +97,18 @@ def summarise(
     curves: Float[np.ndarray, "n k"],
     probability: Float[np.ndarray, " m"],
     outcomes: Bool[np.ndarray, " m"],
+    at_jump: Bool[np.ndarray, "n k"] | None,
 ) -> Validation:
     squared = float(np.mean(errors**2))
+    apart = errors if at_jump is None else errors * ~at_jump
     return Validation(
         surrogate,
         scores,
         len(errors),
         squared**0.5,
         1 - squared / max(float(curves.var(0).mean()), 1e-300),
-        float(np.quantile(abs(errors).max(1), PROMISE)),
+        float(np.quantile(abs(apart).max(1), PROMISE)),
         float(np.mean((probability - outcomes) ** 2)),
         reliability(probability, outcomes),
+        at_jump is not None,
     )

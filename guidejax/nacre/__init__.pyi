@@ -1,6 +1,7 @@
 from .curves import STRAIN as STRAIN
 from .curves import properties as properties
 from .curves import target as target
+from .models import model as model
 from .parameters import space as space
 from .simulation import Analysis as Analysis
 from .simulation import ConvergenceWarning as ConvergenceWarning
@@ -8,3 +9,5 @@ from .simulation import analyse as analyse
 from .simulation import dataset as dataset
 from .simulation import simulate as simulate
 from .specimen import Specimen as Specimen
+from .targets import paper_targets as paper_targets
+from .targets import unseen_targets as unseen_targets

@@ -125,9 +125,11 @@ def analyse(
 def dataset(n: int, seed: int = 0) -> Dataset:
     """Simulate `n` laws drawn uniformly from `space()`, on the default specimen."""
     require_count("n", n, 1, MOST_DESIGNS)
-    laws = space()
-    runs = analyse(laws.sample(n, seed))
-    return Dataset(runs.designs[runs.converged], runs.curves[runs.converged], STRAIN, space=laws)
+    runs = analyse(space().sample(n, seed))
+    data = Dataset(runs.designs[runs.converged], runs.curves[runs.converged], STRAIN)
+    # The bounds are left as inferred, so that `extrapolate=True` may widen them.
+    data.space = data.space.constrain(*space().constraints)
+    return data
 
 
 def _unconverged(converged: Bool[np.ndarray, " n"], max_steps: int) -> str:

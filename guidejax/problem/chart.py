@@ -131,15 +131,11 @@ class Encoder(eqx.Module):
         kinds = space.parameters.values()
         labels = tuple(len(kind.labels) if isinstance(kind, Categorical) else 0 for kind in kinds)
         scaled = Region(space).scaled(offsets)
-        varied = np.ptp(scaled, axis=0) > 0
-        weight = np.divide(1, scaled.std(0), out=np.zeros(len(labels)), where=varied)
+        # Of a parameter that never varied, a change of a few per cent is already unknown ground.
+        size = np.where(abs(offsets[0] + space.origin) > 0, abs(offsets[0] + space.origin), 1)
+        unknown = 0.03 * np.where([is_log(kind) for kind in kinds], 1, size)
+        weight = 1 / np.where(np.ptp(scaled, axis=0) > 0, scaled.std(0), unknown)
         return cls(tuple(map(is_log, kinds)), labels, scaled.mean(0), weight)
-
-    @property
-    def sources(self) -> tuple[int, ...]:
-        """For each feature, the position of the parameter that it comes from."""
-        numeric = [position for position, count in enumerate(self.labels) if not count]
-        return (*numeric, *np.repeat(np.arange(len(self.labels)), self.labels).tolist())
 
     def __call__(self, offsets: Float[Values, "*n d"]) -> Float[Values, "*n features"]:
         xp, log, numeric = namespace(offsets), np.array(self.log), np.array(self.labels) == 0

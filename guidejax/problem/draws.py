@@ -45,10 +45,10 @@ def _close_in(chart: Chart, cube: Cube, rng: np.random.Generator) -> Cube:
         cube = _move(rng.choice(cube[violation <= level], len(cube)), log_density, rng)
         if level == 0:
             return _move(cube, log_density, rng)
-    texts = "; ".join(dict.fromkeys(clause.text for clause in chart.region.clauses))
-    near = "" if chart.region.neighbourhood is None else "staying near the runs"
+    rules = list(dict.fromkeys(clause.text for clause in chart.region.clauses))
+    rules += [] if chart.region.neighbourhood is None else ["staying near the runs"]
     raise InputError(
-        f"The space is empty: no design within the bounds meets {'; '.join(filter(None, [texts, near]))}. "
+        f"The space is empty: no design within the bounds meets {'; '.join(rules)}. "
         "Loosen a bound or a constraint. What was inferred from the runs is dropped by "
         "--release (space.release() in Python)."
     )

@@ -5,6 +5,7 @@ Each is a list of `pieces`, closed intervals of a number: its value, or a label'
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from numbers import Real as Number
 from typing import Any
 
@@ -110,7 +111,9 @@ def as_parameter(statement: Any) -> Parameter:
         return Categorical((statement,))
     if not isinstance(statement, tuple | list | np.ndarray | range):
         raise InputError(f"{statement!r} is not (low, high), a list of choices, Real or Integer.")
-    values = [value.item() if isinstance(value, np.generic) else value for value in statement]
+    values: list[Any] = [
+        value.item() if isinstance(value, np.generic) else value for value in statement
+    ]
     if all(isinstance(value, str | bool) for value in values):
         return Categorical(tuple(values))
     if not all(map(_is_number, values)):
@@ -120,7 +123,7 @@ def as_parameter(statement: Any) -> Parameter:
             raise InputError(f"A range is (low, high), not {statement!r}; choices go in a list.")
         return Real(*values)
     levels = sorted(set(values))
-    return Real(levels[0], levels[-1], gaps=tuple(zip(levels, levels[1:], strict=False)))
+    return Real(levels[0], levels[-1], gaps=tuple(pairwise(levels)))
 
 
 def is_fixed(parameter: Parameter) -> bool:

@@ -181,7 +181,7 @@ class Target:
         if self._stretches:
             return [(a, b) for a, b, *edges in self._stretches if Band(*edges).binding]
         grid = np.asarray(self.grid)
-        spans = []
+        spans: list[tuple[float, float]] = []
         for bounded in np.isfinite(self.band):
             changes = np.flatnonzero(np.diff(bounded, prepend=False, append=False))
             spans += zip(grid[changes[::2]], grid[changes[1::2] - 1], strict=True)
@@ -200,13 +200,7 @@ class Target:
     def _check_resolution(self, grid: np.ndarray, band: Band, slack: float) -> None:
         for start, stop in self._spans():
             covered = band.binding & (grid >= start - slack) & (grid <= stop + slack)
-            # A whole curve that lands on a point or two is in other units, not a narrow band.
-            squeezed = (
-                not self._stretches
-                and band.binding.sum() <= 2
-                and (self.band.binding.sum() > 4 * band.binding.sum())
-            )
-            if not covered.any() or (squeezed and len(grid) > 2):
+            if not covered.any() or self._is_squeezed(grid, band):
                 raise InputError(
                     f"The target's stretch from x = {start:g} to {stop:g} covers {covered.sum()} "
                     f"of the model's {len(grid)} points, which run from {grid[0]:g} to "
@@ -227,6 +221,13 @@ class Target:
                 "between two of the model's points and exceeds the tolerance. Smooth it, crop it "
                 "away, or widen the tolerance."
             )
+
+    def _is_squeezed(self, grid: np.ndarray, band: Band) -> bool:
+        """Whether a whole curve lands on a sliver of the grid, as it does in other units."""
+        if self._stretches or self.grid is None or len(grid) <= 2:
+            return False
+        held, reach = band.binding.sum(), abs(self.grid).max() / abs(grid).max()
+        return bool(self.band.binding.sum() > 2 * held and (held <= 2 or reach < 0.025))
 
     def __repr__(self) -> str:
         span = "" if self.grid is None else f", x from {self.grid[0]:g} to {self.grid[-1]:g}"

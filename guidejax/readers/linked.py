@@ -85,7 +85,8 @@ def curves_in_folder(
     ]
     matches = _match(table, run, spellings, str(folder))
     require_within(folder, sum(files[m].stat().st_size for m in matches if m is not None), "bytes")
-    curves, first_units = [], {}
+    curves = []
+    first_units: dict[str, tuple[str, str]] = {}
     for match in matches:
         try:
             if match is None:

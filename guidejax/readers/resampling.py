@@ -41,7 +41,7 @@ def on_one_grid(
         good &= ~partial
     points = {
         run: curves[run] if not partial[run] else tuple(v[present[run]] for v in curves[run])
-        for run in np.flatnonzero(good)
+        for run in np.flatnonzero(good).tolist()
     }
     if not points:
         raise InputError(f"{source}: no run has a whole curve.")

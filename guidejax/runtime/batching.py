@@ -53,7 +53,7 @@ def batch_map(
 
     def run(start: int) -> PyTree:
         indices = np.arange(start, start + size, dtype=np.uint32)
-        rows = np.minimum(indices, count - 1)
+        rows = np.minimum(indices, max(count - 1, 0))
         part = jax.tree.map(lambda leaf: leaf[rows] if count else _blank(leaf, size), items)
         with jax.enable_x64(x64):  # The setting is local to a thread.
             result = compiled(part, indices, arrays)

@@ -1,4 +1,4 @@
-"""A Metropolis step that carries a point's terms along, and the Gibbs move for discrete parameters."""
+"""A Metropolis step that carries a point's terms along, and a Gibbs move for discrete ones."""
 
 from collections.abc import Callable
 

@@ -38,7 +38,7 @@ def flatten(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"array": name}
     for name, cls in _classes.items():
         if type(tree) is cls:
-            fields = (field.name for field in dataclasses.fields(tree))
+            fields = (field.name for field in dataclasses.fields(cls))
             return {"class": name, "fields": {f: flatten(getattr(tree, f), arrays) for f in fields}}
     raise InputError(
         f"This model cannot be saved: it holds a {type(tree).__name__}, which is code and not data."

@@ -1,15 +1,19 @@
 """What a surrogate is. Subclass `Surrogate` and `Predictor` to bring your own."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 
 class Runs(NamedTuple):
-    """Training data, standardised. A curve in the user's units is `centre + scale * response`."""
+    """Training data, standardised. A curve in the user's units is `centre + scale * response`.
+
+    If the curves jump, `jumps` holds the first point after each run's, or k where it has none.
+    """
 
     features: Float[np.ndarray, "n features"]
     responses: Float[np.ndarray, "n k"]
@@ -17,6 +21,7 @@ class Runs(NamedTuple):
     grid: Float[np.ndarray, " k"]
     centre: Float[np.ndarray, " k"]
     scale: Float[np.ndarray, " k"]
+    jumps: Int[np.ndarray, " n"] | None = None
 
     @property
     def emphasis(self) -> Float[np.ndarray, " k"]:
@@ -24,14 +29,28 @@ class Runs(NamedTuple):
         return self.scale / np.sqrt(np.mean(self.scale**2))
 
     def take(self, rows: np.ndarray) -> "Runs":
-        return self._replace(
-            features=self.features[rows], responses=self.responses[rows], groups=self.groups[rows]
-        )
+        names = ("features", "responses", "groups", *(() if self.jumps is None else ("jumps",)))
+        return self._replace(**{name: getattr(self, name)[rows] for name in names})
 
     def folds(self, count: int, rng: np.random.Generator) -> Int[np.ndarray, " n"]:
         """Deal the groups at random into `count` folds."""
         labels, index = np.unique(self.groups, return_inverse=True)
         return rng.permutation(len(labels))[index] % count
+
+
+class Jump(NamedTuple):
+    """A step of `size` that each point may take, as where a specimen may or may not have broken."""
+
+    size: Float[Any, "*n k"]
+    log_odds: Float[Any, "*n k"]
+
+    @property
+    def mean(self) -> Float[Array, "*n k"]:
+        return jax.nn.sigmoid(self.log_odds) * self.size
+
+    @property
+    def variance(self) -> Float[Array, "*n k"]:
+        return jax.nn.sigmoid(-self.log_odds) * self.size * self.mean
 
 
 class Moments(NamedTuple):
@@ -40,11 +59,13 @@ class Moments(NamedTuple):
     Attributes:
         std: Uncertainty at each point, whose correlation along the curve is left open.
         spread: Uncertainty with its own covariance, `spread.T @ spread`. It may have no rows.
+        jump: A second branch. `mean` includes its share, and `std` and `spread` hold on each.
     """
 
     mean: Float[Array, " k"]
     std: Float[Array, " k"]
     spread: Float[Array, "m k"]
+    jump: Jump | None = None
 
 
 class Predictor(eqx.Module):

@@ -24,7 +24,10 @@ def mix(parts: Sequence[Moments], weights: Any, gains: Any) -> Moments:
     """The mixture's moments, with each part's `std` times its gain. Disagreement adds spread."""
     xp = namespace(parts[0].mean)
     mean: Any = sum(weights[i] * part.mean for i, part in enumerate(parts))
-    variance = sum(weights[i] * (gains[i] * part.std) ** 2 for i, part in enumerate(parts))
+    variance = sum(
+        weights[i] * ((gains[i] * part.std) ** 2 + (part.jump.variance if part.jump else 0))
+        for i, part in enumerate(parts)
+    )
     spreads = [
         weights[i] ** 0.5 * rows
         for i, part in enumerate(parts)

@@ -17,6 +17,7 @@ from guidejax.runtime.batching import batch_map
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, next_key
 from guidejax.surrogates.base import Runs, Surrogate
+from guidejax.surrogates.jumps import branch_frames, passed_log_odds, place_loss
 
 CHECKS = 40  # How often in a full budget a member is scored on its own held-out runs.
 PATIENCE = 12
@@ -28,14 +29,37 @@ class Batch(NamedTuple):
     responses: Float[Array, "n k"]
     grid: Float[Array, " k"]
     emphasis: Float[Array, " k"]
-    floor: Float[Array, " k"]  # Where zero in the user's units lies.
+    frames: Float[Array, "2 b k"]  # A network's outputs are scaled by the second, then shifted.
+    jumps: Int[Array, " n"] | None
+
+    @property
+    def layout(self) -> tuple[int, int, int]:
+        """The features, the points, and the branches: two if the curves jump."""
+        return self.features.shape[1], len(self.grid), 1 if self.jumps is None else 2
 
     def take(self, rows: Int[Array, " m"]) -> "Batch":
-        return self._replace(features=self.features[rows], responses=self.responses[rows])
+        jumps = None if self.jumps is None else self.jumps[rows]
+        return self._replace(
+            features=self.features[rows], responses=self.responses[rows], jumps=jumps
+        )
+
+    def on_branch(self, branches: Float[Array, "n b k"]) -> Float[Array, "n k"]:
+        """Each run's values on the side of the jump where it really was."""
+        if self.jumps is None:
+            return branches[:, 0]
+        return jnp.where(
+            jnp.arange(len(self.grid)) < self.jumps[:, None], branches[:, 0], branches[:, 1]
+        )
+
+
+class Outputs(NamedTuple):
+    branches: Float[Array, "*n b k"]
+    place: Float[Array, "*n 6"] | None
+    std: Float[Array, "*n b k"] | None = None
 
 
 class Ensemble(Surrogate):
-    """Networks that differ in their first weights, their batches and the runs that they hold out."""
+    """Networks that differ in their first weights, their batches and their held-out runs."""
 
     members: int
     steps: int | None
@@ -53,16 +77,22 @@ class Ensemble(Surrogate):
             )
 
     @abc.abstractmethod
-    def network(self, features: int, points: int, rngs: nnx.Rngs) -> nnx.Module: ...
+    def network(self, features: int, points: int, branches: int, rngs: nnx.Rngs) -> nnx.Module: ...
 
     @abc.abstractmethod
-    def loss(self, network: Any, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]: ...
+    def outputs(self, network: Any, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
+        """A training pass, or without a key one for scoring."""
 
     @abc.abstractmethod
-    def predict(self, network: Any, batch: Batch) -> Float[Array, "n k"]: ...
+    def misfit(
+        self, errors: Float[Array, "n k"], std: Any, emphasis: Array
+    ) -> Float[Array, ""]: ...
 
     @abc.abstractmethod
     def default_steps(self, runs: int) -> int: ...
+
+    def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:
+        return branch_frames(runs).astype(np.float32)
 
     def optimiser(self, steps: Array) -> optax.GradientTransformation:
         def rate(step: Array) -> Array:
@@ -74,18 +104,33 @@ class Ensemble(Surrogate):
         adam = optax.adamw(rate, b2=0.99, weight_decay=self.weight_decay)
         return optax.chain(optax.clip_by_global_norm(1.0), adam)
 
-    def assemble(self, weights: PyTree, features: int, points: int) -> Any:
+    def loss(self, network: Any, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        branches, place, std = self.outputs(network, batch, key)
+        errors = batch.on_branch(branches) - batch.responses
+        loss = self.misfit(errors, None if std is None else batch.on_branch(std), batch.emphasis)
+        if place is not None and batch.jumps is not None:
+            loss += place_loss(place, batch.jumps, len(batch.grid))
+        return loss
+
+    def error(self, network: Any, batch: Batch) -> Float[Array, ""]:
+        """The mean absolute error, by which training stops."""
+        branches, place, _ = self.outputs(network, batch, None)
+        mean = branches[:, 0]
+        if place is not None:
+            mean += nnx.sigmoid(passed_log_odds(place, len(batch.grid))) * (branches[:, 1] - mean)
+        return abs((mean - batch.responses) * batch.emphasis).mean()
+
+    def assemble(self, weights: PyTree, *layout: int) -> Any:
         """One member's network, from its plain dictionary of weights."""
-        return nnx.merge(_structure(self, features, points), weights)
+        return nnx.merge(_structure(self, *layout), weights)
 
     def train_members(self, runs: Runs, key: PRNGKeyArray) -> PyTree:
         """Each member's best weights, stacked."""
         rng = generator(key)
         steps = self.steps or self.default_steps(len(runs.features))
         interval = math.ceil(steps / min(CHECKS, steps))
-        data, splits = _padded(runs, self.members, rng)
-        shape = runs.features.shape[1], len(runs.grid)
-        state = batch_map(_start, np.arange(self.members), self, *shape, chunk=1, key=key)
+        data, splits = _padded(runs, self.frames(runs), self.members, rng)
+        state = batch_map(_start, np.arange(self.members), self, *data.layout, chunk=1, key=key)
         best, errors = jax.tree.map(np.copy, state[0]), np.full(self.members, np.inf)
         waited, budget = np.zeros(self.members, int), np.array([interval, steps], np.int32)
         with progress(f"Training {type(self).__name__}", steps) as advance:
@@ -112,18 +157,23 @@ class Ensemble(Surrogate):
         return best
 
 
-def as_batch(runs: Runs) -> Batch:
-    arrays = runs.features, runs.responses, runs.grid, runs.emphasis, -runs.centre / runs.scale
-    return Batch(*(np.asarray(array, np.float32) for array in arrays))  # type: ignore[arg-type]
+def _as_batch(runs: Runs, frames: Float[np.ndarray, "2 b k"]) -> Batch:
+    arrays = runs.features, runs.responses, runs.grid, runs.emphasis, frames
+    floats: Any = (np.asarray(array, np.float32) for array in arrays)
+    return Batch._make((*floats, runs.jumps))
 
 
 @cache
-def _structure(settings: Ensemble, features: int, points: int) -> Any:
-    return nnx.graphdef(nnx.eval_shape(lambda: settings.network(features, points, nnx.Rngs(0))))
+def _structure(settings: Ensemble, features: int, points: int, branches: int) -> Any:
+    return nnx.graphdef(
+        nnx.eval_shape(lambda: settings.network(features, points, branches, nnx.Rngs(0)))
+    )
 
 
-def _padded(runs: Runs, members: int, rng: np.random.Generator) -> tuple[Batch, tuple[Any, ...]]:
-    """The data, and each member's rows, in shapes that nearby sizes share with their compilation."""
+def _padded(
+    runs: Runs, frames: np.ndarray, members: int, rng: np.random.Generator
+) -> tuple[Batch, tuple[Any, ...]]:
+    """The data, and each member's rows, in shapes that let nearby sizes share a compilation."""
     count = len(runs.features)
     size = 1 << (count - 1).bit_length()
     fold_count = min(FOLDS, len(np.unique(runs.groups)))
@@ -132,12 +182,16 @@ def _padded(runs: Runs, members: int, rng: np.random.Generator) -> tuple[Batch, 
         held = rng.permutation(np.flatnonzero(folds == member % fold_count))[: min(size // 4, 384)]
         rest = np.flatnonzero(~np.isin(runs.groups, runs.groups[held]))
         splits.append((np.resize(rest, size), len(rest), np.resize(held, min(size // 4, 384))))
-    data = jax.device_put(as_batch(runs.take(np.arange(size) % count)))
+    data = jax.device_put(_as_batch(runs.take(np.arange(size) % count), frames))
     return data, tuple(np.array(column, np.int32) for column in zip(*splits, strict=True))
 
 
-def _start(_: Array, key: PRNGKeyArray, settings: Ensemble, features: int, points: int) -> PyTree:
-    weights = nnx.to_pure_dict(nnx.state(settings.network(features, points, nnx.Rngs(key))))
+def _start(
+    _: Array, key: PRNGKeyArray, settings: Ensemble, features: int, points: int, branches: int
+) -> PyTree:
+    weights = nnx.to_pure_dict(
+        nnx.state(settings.network(features, points, branches, nnx.Rngs(key)))
+    )
     return weights, weights, settings.optimiser(jnp.ones(())).init(weights)
 
 
@@ -146,7 +200,7 @@ def _advance(
 ) -> PyTree:
     interval, steps = budget
     optimiser = settings.optimiser(steps)
-    shape = data.features.shape[1], len(data.grid)
+    shape = data.layout
 
     def advance(member: PyTree, key: PRNGKeyArray) -> PyTree:
         state, (rows, count, held) = member
@@ -163,9 +217,7 @@ def _advance(
             return weights, optax.incremental_update(weights, average, rate), moments
 
         state = jax.lax.fori_loop(0, interval, step, state)
-        batch = data.take(held)
-        errors = settings.predict(settings.assemble(state[1], *shape), batch) - batch.responses
-        return state, abs(errors * data.emphasis).mean()
+        return state, settings.error(settings.assemble(state[1], *shape), data.take(held))
 
     if len(keys) > 1:
         return jax.vmap(advance)(members, keys)

@@ -1,8 +1,10 @@
 """The paper's LSTM with Monte Carlo dropout (Sec. 4.3), and a tuned ensemble of small ones."""
 
 import math
+from itertools import pairwise
 from typing import Any, Literal
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,25 +15,28 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from guidejax.errors import InputError, require_count
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs
-from guidejax.surrogates.ensemble import Batch, Ensemble, as_batch
+from guidejax.surrogates.ensemble import Batch, Ensemble, Outputs
+from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds
 from guidejax.surrogates.kernel import fit_gamma, kernel_samples
 
 
 class Network(nnx.Module):
     """An optional dense encoder, stacked LSTMs, then linear layers that are each dropped out."""
 
-    def __init__(self, settings: "LSTM", features: int, points: int, rngs: nnx.Rngs):
+    def __init__(self, settings: "LSTM", features: int, points: int, branches: int, rngs: nnx.Rngs):
         self.stride = math.ceil(points / (settings.length or points))
         widths = (features, *settings.encoder)
         self.encoder = _stack(nnx.Linear, widths, rngs)
         self.cells = _stack(nnx.OptimizedLSTMCell, (widths[-1] + 1, *settings.units), rngs)
         self.dense = _stack(nnx.Linear, (settings.units[-1], *settings.dense), rngs)
-        self.output = nnx.Linear(settings.dense[-1], self.stride, rngs=rngs)
+        self.output = nnx.Linear(settings.dense[-1], branches * self.stride, rngs=rngs)
+        self.place = nnx.Linear(widths[-1], PLACE_OUTPUTS, rngs=rngs) if branches > 1 else None
         for cell in self.cells:  # As in Keras, the forget gates start open.
             bias = cell.dense_h.bias
             bias[...] = (jnp.arange(bias.size) // cell.hidden_features == 1).astype(bias.dtype)
 
-    def states(self, x: Float[Array, "*n features"], grid: Array) -> Float[Array, "*n steps units"]:
+    def states(self, x: Float[Array, "*n features"], grid: Array) -> tuple[Array, Array | None]:
+        """The last LSTM's output at each step, and the outputs that place a jump."""
         for layer in self.encoder:
             x = nnx.silu(layer(x))
         batch = x.shape[:-1]
@@ -45,16 +50,17 @@ class Network(nnx.Module):
 
         blank = [(jnp.zeros((*batch, cell.hidden_features), x.dtype),) * 2 for cell in self.cells]
         positions = grid[:: self.stride].astype(x.dtype)
-        return jnp.moveaxis(jax.lax.scan(step, blank, positions)[1], 0, -2)
+        states = jnp.moveaxis(jax.lax.scan(step, blank, positions)[1], 0, -2)
+        return states, None if self.place is None else self.place(x)
 
-    def head(self, x: Float[Array, "*n units"], masks: list[Any]) -> Float[Array, "*n stride"]:
+    def head(self, x: Float[Array, "*n units"], masks: list[Any]) -> Float[Array, "*n outputs"]:
         for layer, mask in zip(self.dense, masks, strict=True):
             x = layer(x) * mask
         return self.output(x)
 
 
 def _stack(layer: Any, widths: tuple[int, ...], rngs: nnx.Rngs) -> nnx.List:
-    return nnx.List([layer(*size, rngs=rngs) for size in zip(widths, widths[1:], strict=False)])
+    return nnx.List([layer(*size, rngs=rngs) for size in pairwise(widths)])
 
 
 @stored_as("lstm settings")
@@ -70,7 +76,8 @@ class LSTM(Ensemble):
         covariance: `"kernel"` is Eq. 1, and `"ensemble"` that of the dropout curves themselves.
         gamma: γ of Eq. 1, on the standardised grid. By default it is fitted by Eq. 2.
         positive: End in a softplus, for responses that are never negative.
-        anneal: Warm up and decay the learning rate. Otherwise it is plain Adam.
+        tuned: Anneal the learning rate, use a robust loss, and model jumps in the curves.
+            Otherwise it is plain Adam on the squared error (Eq. 9).
     """
 
     members: int = 4
@@ -87,7 +94,7 @@ class LSTM(Ensemble):
     covariance: Literal["kernel", "ensemble"] = "ensemble"
     gamma: float | None = None
     positive: bool = False
-    anneal: bool = True
+    tuned: bool = True
 
     def __post_init__(self) -> None:
         self.encoder, self.units, self.dense = map(tuple, (self.encoder, self.units, self.dense))
@@ -105,15 +112,15 @@ class LSTM(Ensemble):
         """The network of Sec. 4.3, with the covariance of Eqs. 1 and 2."""
         network = {"encoder": (), "units": (256, 128), "dense": (256, 256), "length": None}
         ensemble = {"members": 1, "dropout": 0.2, "masks": 30, "covariance": "kernel"}
-        training = {"batch_size": 64, "learning_rate": 1e-3, "weight_decay": 0.0, "anneal": False}
+        training = {"batch_size": 64, "learning_rate": 1e-3, "weight_decay": 0.0, "tuned": False}
         settings: dict[str, Any] = {**network, **ensemble, **training, "positive": True}
         return cls(**settings | changes)
 
-    def network(self, features: int, points: int, rngs: nnx.Rngs) -> Network:
-        return Network(self, features, points, rngs)
+    def network(self, features: int, points: int, branches: int, rngs: nnx.Rngs) -> Network:
+        return Network(self, features, points, branches, rngs)
 
     def optimiser(self, steps: Array) -> optax.GradientTransformation:
-        return super().optimiser(steps) if self.anneal else optax.adam(self.learning_rate)
+        return super().optimiser(steps) if self.tuned else optax.adam(self.learning_rate)
 
     def default_steps(self, runs: int) -> int:
         return int(np.clip(300 * runs // self.batch_size, 1200, 24_000))
@@ -126,24 +133,33 @@ class LSTM(Ensemble):
         )
         return [mask.astype(jnp.float32) / keep for mask in kept]
 
-    def finish(
-        self, outputs: Float[Array, "*n steps stride"], emphasis: Array, floor: Array
-    ) -> Array:
-        """Standardised curves from the last layer."""
-        curves = outputs.reshape(*outputs.shape[:-2], -1)[..., : len(floor)]
-        return nnx.softplus(curves) / emphasis + floor if self.positive else curves
+    def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:
+        if not self.positive:
+            return super().frames(runs)
+        # The softplus gives the curve itself, in one unit for all its points.
+        frame = np.stack([-runs.centre / runs.scale, 1 / runs.emphasis]).astype(np.float32)
+        return frame[:, None].repeat(1 if runs.jumps is None else 2, axis=1)
 
-    def predict(self, network: Network, batch: Batch, key: Any = None) -> Float[Array, "n k"]:
-        states = network.states(batch.features, batch.grid)
+    def finish(
+        self, outputs: Float[Array, "*n steps outputs"], frames: Array
+    ) -> Float[Array, "*n b k"]:
+        """Standardised curves from the last layer."""
+        _, branches, points = frames.shape
+        split = outputs.reshape(*outputs.shape[:-1], branches, -1).swapaxes(-2, -3)
+        curves = split.reshape(*split.shape[:-2], -1)[..., :points]
+        return frames[0] + frames[1] * (nnx.softplus(curves) if self.positive else curves)
+
+    def outputs(self, network: Network, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
+        states, place = network.states(batch.features, batch.grid)
         # A mask that lasts the whole curve is what gives the dropout curves a covariance.
         shape = len(states), 1 if self.covariance == "ensemble" else states.shape[1]
         masks = [1] * len(self.dense) if key is None else self.draw_masks(key, shape)
-        return self.finish(network.head(states, masks), batch.emphasis, batch.floor)
+        outputs = network.head(states, masks)
+        return Outputs(self.finish(outputs, batch.frames), place)
 
-    def loss(self, network: Network, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        errors = (self.predict(network, batch, key) - batch.responses) * batch.emphasis
-        # Under Eq. 9's square, a jump in the curve takes all of a small network's attention.
-        return jnp.sqrt(errors**2 + 0.03**2).mean() if self.anneal else (errors**2).mean()
+    def misfit(self, errors: Float[Array, "n k"], std: Any, emphasis: Array) -> Float[Array, ""]:
+        squared = (errors * emphasis) ** 2
+        return 10 * jnp.sqrt(squared + 0.02**2).mean() if self.tuned else squared.mean()
 
     def train(self, runs: Runs, key: PRNGKeyArray) -> "TrainedLSTM":
         if self.positive and (runs.responses < -runs.centre / runs.scale - 1e-4).any():
@@ -151,50 +167,49 @@ class LSTM(Ensemble):
                 "The paper's network ends in a softplus, but these curves go below 0. "
                 "Use LSTM(), or LSTM.paper(positive=False)."
             )
+        runs = runs if self.tuned else runs._replace(jumps=None)
         training, dropping = jax.random.split(key)
         weights = self.train_members(runs, training)
-        shape = runs.features.shape[1], len(runs.grid)
+        frames = self.frames(runs)
+        layout = runs.features.shape[1], len(runs.grid), frames.shape[1]
 
         def fold(weights: PyTree, masks: list[Array]) -> Array:
             # Under a fixed mask the head is affine: its values at 0 and the unit vectors say all.
             probes = jnp.eye(self.units[-1] + 1, self.units[-1], -1)
-            values = self.assemble(weights, *shape).head(probes, masks)
+            values = self.assemble(weights, *layout).head(probes, masks)
             return values.at[:, 1:].add(-values[:, :1])
 
         heads = jax.vmap(fold)(weights, self.draw_masks(dropping, (self.members, self.masks, 1)))
         gamma = None
         if self.covariance == "kernel":
             gamma = self.gamma or fit_gamma(runs.grid, runs.responses * runs.emphasis)
-        _, _, grid, emphasis, floor = as_batch(runs)
-        return TrainedLSTM(self, weights, np.asarray(heads), grid, emphasis, floor, gamma)
+        return TrainedLSTM(self, weights, np.asarray(heads), np.float32(runs.grid), frames, gamma)
 
 
 @stored_as("lstm")
 class TrainedLSTM(Predictor):
-    settings: LSTM
+    settings: LSTM = eqx.field(static=True)
     weights: PyTree
-    heads: Float[Any, "members masks units+1 stride"]
+    heads: Float[Any, "members masks units+1 outputs"]
     grid: Float[Any, " k"]
-    emphasis: Float[Any, " k"]
-    floor: Float[Any, " k"]
+    frames: Float[Any, "2 b k"]
     gamma: float | None
 
-    def curves(self, features: Float[Array, " features"]) -> Float[Array, "samples k"]:
-        """One curve for each member and mask."""
-
-        def member(weights: PyTree, heads: Array) -> Array:
-            network = self.settings.assemble(weights, len(features), len(self.grid))
-            outputs = network.states(features, self.grid) @ heads[:, 1:] + heads[:, :1]
-            return self.settings.finish(outputs, self.emphasis, self.floor)
-
-        return jax.vmap(member)(self.weights, self.heads).reshape(-1, len(self.grid))
-
     def __call__(self, features: Float[Array, " features"]) -> Moments:
-        curves = self.curves(features)
-        mean = curves.mean(0)
-        spread = (curves - mean) / len(curves) ** 0.5
+        _, branches, points = self.frames.shape
+
+        def member(weights: PyTree, heads: Array) -> tuple[Array, Array | None]:
+            network = self.settings.assemble(weights, len(features), points, branches)
+            states, place = network.states(features, self.grid)
+            outputs = states @ heads[:, 1:] + heads[:, :1]
+            curves = self.settings.finish(outputs, self.frames)
+            return curves, None if place is None else passed_log_odds(place, points)
+
+        curves, log_odds = jax.vmap(member)(self.weights, self.heads)
+        log_odds = None if log_odds is None else log_odds.repeat(self.settings.masks, axis=0)
+        mean, spread, jump = combine(curves.reshape(-1, branches, points), log_odds)
         std = jnp.sqrt((spread**2).sum(0) + 1e-12)
-        return Moments(mean, std, spread if self.gamma is None else spread[:0])
+        return Moments(mean, std, spread if self.gamma is None else spread[:0], jump)
 
     def correlation(self) -> Float[np.ndarray, "samples k"] | None:
         return None if self.gamma is None else kernel_samples(np.asarray(self.grid), self.gamma)

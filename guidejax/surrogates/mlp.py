@@ -1,5 +1,9 @@
 """A deep ensemble of multilayer perceptrons with variance heads."""
 
+from itertools import pairwise
+from typing import Any
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,24 +13,28 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from guidejax.errors import require_count
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs
-from guidejax.surrogates.ensemble import Batch, Ensemble
+from guidejax.surrogates.ensemble import Batch, Ensemble, Outputs
+from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds
 
 LEAST_STD = 1e-3
 
 
 class Network(nnx.Module):
-    def __init__(self, features: int, widths: tuple[int, ...], points: int, rngs: nnx.Rngs):
-        sizes = zip((features, *widths), widths, strict=False)
+    def __init__(self, widths: tuple[int, ...], points: int, branches: int, rngs: nnx.Rngs):
+        self.shape = branches, points
+        sizes = pairwise(widths)
         self.hidden = nnx.List([nnx.Linear(*size, rngs=rngs) for size in sizes])
-        self.head = nnx.Linear(
-            widths[-1], 2 * points, kernel_init=nnx.initializers.zeros, rngs=rngs
-        )
+        outputs = 2 * branches * points + (branches - 1) * PLACE_OUTPUTS
+        self.head = nnx.Linear(widths[-1], outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
-    def __call__(self, x: Float[Array, "*n features"]) -> tuple[Array, Array]:
+    def __call__(self, x: Float[Array, "*n features"], frames: Array) -> Outputs:
         for layer in self.hidden:
             x = nnx.silu(layer(x))
-        mean, log_std = jnp.split(self.head(x), 2, axis=-1)
-        return mean, LEAST_STD + jnp.exp(jnp.minimum(log_std, 2))
+        size, shape = self.shape[0] * self.shape[1], (*x.shape[:-1], *self.shape)
+        mean, width, place = jnp.split(self.head(x), [size, 2 * size], axis=-1)
+        std = LEAST_STD + jnp.exp(jnp.minimum(width, 0)) + jnp.where(width > 0, width, 0)
+        mean, std = frames[0] + frames[1] * mean.reshape(shape), frames[1] * std.reshape(shape)
+        return Outputs(mean, place if place.size else None, std)
 
 
 @stored_as("mlp settings")
@@ -45,43 +53,46 @@ class MLP(Ensemble):
     learning_rate: float = 6e-3
     weight_decay: float = 0.02
     widths: tuple[int, ...] = (128, 128, 128)
-    beta: float = 0.5
 
     def __post_init__(self) -> None:
         self.widths = tuple(self.widths)
         for width in self.widths or [None]:
             require_count("Each of widths", width, 1, 2**14)
 
-    def network(self, features: int, points: int, rngs: nnx.Rngs) -> Network:
-        return Network(features, self.widths, points, rngs)
+    def network(self, features: int, points: int, branches: int, rngs: nnx.Rngs) -> Network:
+        return Network((features, *self.widths), points, branches, rngs)
 
     def default_steps(self, runs: int) -> int:
         return int(np.clip(10 * runs, 1200, 30_000))
 
-    def predict(self, network: Network, batch: Batch) -> Float[Array, "n k"]:
-        return network(batch.features)[0]
+    def outputs(self, network: Network, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
+        return network(batch.features, batch.frames)
 
-    def loss(self, network: Network, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        mean, std = network(batch.features)
-        surprise = jnp.log(std) + 0.5 * ((mean - batch.responses) / std) ** 2
+    def misfit(self, errors: Float[Array, "n k"], std: Any, emphasis: Array) -> Float[Array, ""]:
+        surprise = jnp.log(std) + jnp.sqrt(1 + (errors / std) ** 2)
         # β-NLL: the plain likelihood gives up on hard points by calling them noise.
-        weights = jax.lax.stop_gradient(std * batch.emphasis) ** (2 * self.beta)
+        weights = jax.lax.stop_gradient(std * emphasis)
         return (weights * surprise).mean() / weights.mean()
 
     def train(self, runs: Runs, key: PRNGKeyArray) -> "TrainedMLP":
-        return TrainedMLP(self, len(runs.grid), self.train_members(runs, key))
+        return TrainedMLP(self, self.frames(runs), self.train_members(runs, key))
 
 
 @stored_as("mlp")
 class TrainedMLP(Predictor):
-    settings: MLP
-    points: int
+    settings: MLP = eqx.field(static=True)
+    frames: Float[Any, "2 b k"]
     weights: PyTree
 
     def __call__(self, features: Float[Array, " features"]) -> Moments:
-        def member(weights: PyTree) -> tuple[Array, Array]:
-            return self.settings.assemble(weights, len(features), self.points)(features)
+        _, count, points = self.frames.shape
 
-        means, stds = jax.vmap(member)(self.weights)
-        mean = means.mean(0)
-        return Moments(mean, jnp.sqrt((stds**2).mean(0)), (means - mean) / len(means) ** 0.5)
+        def member(weights: PyTree) -> Outputs:
+            network = self.settings.assemble(weights, len(features), points, count)
+            return network(features, self.frames)
+
+        branches, place, stds = jax.vmap(member)(self.weights)
+        log_odds = None if place is None else passed_log_odds(place, points)
+        mean, spread, jump = combine(branches, log_odds)
+        variance, _, _ = combine(jnp.square(stds), log_odds)  # type: ignore[arg-type]
+        return Moments(mean, jnp.sqrt(variance + LEAST_STD**2), spread, jump)

@@ -1,0 +1,46 @@
+"""`--bound`, `--fix`, `--constraint` and `--release`, applied to a space."""
+
+from guidejax.errors import InputError
+from guidejax.problem.parameters import Categorical
+from guidejax.problem.space import Space
+
+
+def edited(
+    space: Space,
+    bounds: list[str] | None,
+    fixes: list[str] | None,
+    constraints: list[str] | None,
+    release: bool,
+) -> Space:
+    space = space.release() if release else space
+    for text in bounds or ():
+        name, value = _split(space, text, "--bound NAME=LOW:HIGH")
+        if ":" in value and not space.labels[name]:
+            ends = [_value(space, name, end) if end.strip() else None for end in value.split(":")]
+            space = space.bound(**{name: tuple(ends)})
+        else:
+            choices = [_value(space, name, choice) for choice in value.split(",")]
+            space = space.bound(**{name: choices})
+    for text in fixes or ():
+        name, value = _split(space, text, "--fix NAME=VALUE")
+        space = space.fix(**{name: _value(space, name, value)})
+    return space.constrain(*constraints or ())
+
+
+def _split(space: Space, text: str, form: str) -> tuple[str, str]:
+    name, equals, value = text.rpartition("=")
+    if not equals or name.strip() not in space.names:
+        raise InputError(
+            f"Cannot read {text!r}. Write {form}, with one of {', '.join(space.names)}."
+        )
+    return name.strip(), value
+
+
+def _value(space: Space, name: str, text: str) -> float | str | bool:
+    kind = space.parameters[name]
+    if isinstance(kind, Categorical):
+        return {str(label): label for label in kind.labels}.get(text.strip(), text.strip())
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"Parameter {name!r} is a number, and {text!r} is not.") from None

@@ -1,0 +1,44 @@
+"""Doubt beyond the data, where held-out runs say nothing and an ensemble agrees too readily.
+
+With d the distance beyond the runs' ranges, in standard deviations of the parameters, the error
+grows in proportion, and gains a part that no ensemble member foresees. `docs/methods.md` says
+where the two rates come from.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from guidejax.storage.trees import stored_as
+from guidejax.surrogates.base import Jump, Moments
+
+GROWTH = 0.6  # The error's factor is 1 + GROWTH d.
+SURPRISE = 0.02  # The unforeseen part is SURPRISE d^1.5 of the spread of the runs' curves.
+
+
+@stored_as("extent")
+class Extent(eqx.Module):
+    """The ranges of the runs' features, and their curves' spread on each side of any jump."""
+
+    low: Float[Any, " features"]
+    high: Float[Any, " features"]
+    spread: Float[Any, "b k"]
+
+    def doubt(
+        self, features: Float[Array, " features"], moments: Moments
+    ) -> tuple[Moments, Float[Array, " k"]]:
+        """The moments widened, and the variance to add to them."""
+        beyond = jnp.maximum(jnp.maximum(self.low - features, features - self.high), 0)
+        distance = jnp.sqrt((beyond**2).sum() + 1e-12)
+        factor, jump, size = 1 + GROWTH * distance, moments.jump, 1.0
+        if jump is not None:
+            first, jump = moments.mean - jump.mean, Jump(jump.size, jump.log_odds / factor)
+            size = self.spread[0] + jax.nn.sigmoid(jump.log_odds) * (
+                self.spread[-1] - self.spread[0]
+            )
+            moments = moments._replace(mean=first + jump.mean, jump=jump)
+        widened = moments._replace(std=factor * moments.std, spread=factor * moments.spread)
+        return widened, (SURPRISE * size) ** 2 * distance**3

@@ -1,0 +1,107 @@
+"""The files of a design: tables, the record of the run, and the page."""
+
+import json
+import warnings
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from matplotlib.figure import Figure
+
+from guidejax.inverse import metrics
+from guidejax.inverse.messages import percent
+from guidejax.inverse.result import Result
+from guidejax.problem.dataset import curve_table
+from guidejax.report import plots
+from guidejax.report.page import embed, render
+from guidejax.storage.files import FilePath, atomic_folder, check_destination
+from guidejax.storage.tables import write_table
+
+MOST_ROWS = 200
+
+
+class Check(NamedTuple):
+    """The designs as a simulator found them, with its names for the axes and any picture."""
+
+    curves: Float[np.ndarray, "n k"]
+    labels: tuple[str, str]
+    picture: Figure | None = None
+    caption: str = ""
+
+
+def save_result(
+    result: Result, folder: FilePath, *, overwrite: bool = False, check: Check | None = None
+) -> None:
+    check_destination(folder, folder=True, overwrite=overwrite)
+    table, grid = result.to_pandas(), result.model.grid
+    with atomic_folder(folder) as scratch:
+        if check is not None:
+            table["feasible"] = result.target.contains(check.curves, grid)
+            write_table(curve_table(check.curves, grid), scratch / "simulated.csv")
+        write_table(table, scratch / "designs.csv")
+        write_table(curve_table(result.prediction.mean, grid), scratch / "curves.csv")
+        record = json.dumps(_record(result), indent=2, allow_nan=False, default=float)
+        (scratch / "run.json").write_text(record + "\n", encoding="utf-8")
+        (scratch / "report.html").write_text(_page(result, table, check), encoding="utf-8")
+
+
+def _record(result: Result) -> dict[str, Any]:
+    def listed(edge: np.ndarray) -> list[float | None]:
+        return [value if np.isfinite(value) else None for value in edge.tolist()]
+
+    grid = result.model.grid
+    lower, upper = map(listed, result.target.on(grid))
+    return {
+        "guidejax": version("guidejax"),
+        "found": result.found,
+        "message": result.message,
+        "designs": len(result.designs),
+        "settings": result.settings,
+        "diagnostics": result.diagnostics,
+        "closest": result.closest.to_dict("records")[0],
+        "space": result.space.describe(),
+        "band": {"x": grid.tolist(), "lower": lower, "upper": upper},
+    }
+
+
+def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
+    validation, runs = result.model.validation, result.model.runs
+    cards = {}
+    figures = {
+        "curves": plots.curves_figure(result, *(check[:2] if check else ())),
+        "check": check and check.picture,
+        "reliability": validation and plots.reliability_figure(validation),
+    }
+    if result.found:
+        cards = {
+            "designs": f"{len(table):,}",
+            "mean claimed probability": percent(result.probability.mean()),
+        }
+        if check is not None:
+            cards["feasible by simulation"] = f"{table['feasible'].mean():.0%}"
+        if runs is not None:
+            variety = metrics.vendi_score(result.designs.iloc[:1000], runs.designs)
+            cards["effectively distinct (Vendi score)"] = f"{variety:.1f}"
+        figures |= {"ranges": plots.ranges_figure(result), "pairs": plots.pairs_figure(result)}
+    shown = table.iloc[:MOST_ROWS] if result.found else result.closest
+    with warnings.catch_warnings():
+        # A name in a script that the font lacks is drawn as boxes; the tables show it right.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        images = {name: embed(figure) for name, figure in figures.items() if figure}
+    return render(
+        "design.html",
+        result=result,
+        cards=cards,
+        images=images,
+        caption=check.caption if check else "",
+        columns=list(shown),
+        rows=[[_cell(value) for value in row] for row in shown.itertuples(index=False)],
+        diagnostics={name: _cell(value) for name, value in result.diagnostics.items()},
+        validation=str(validation).splitlines() if validation else [],
+    )
+
+
+def _cell(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,128 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import guidejax as gj
+from guidejax.surrogates.base import Moments, Predictor
+
+TINY = gj.MLP(members=2, steps=600, widths=(32, 32))
+
+
+def band_claims(model, designs, curves, rng):
+    """Whole, one-sided and partial bands around other runs' curves."""
+    claims, outcomes = [], []
+    for index, curve in enumerate(curves[:45]):
+        width = np.full(len(curve), rng.uniform(0.03, 0.25))
+        width[: 8 * (index % 3 == 2)] = np.inf
+        band = gj.Target.between(curve - width, None if index % 3 == 1 else curve + width)
+        claims.append(gj.probability(model, band, designs))
+        outcomes.append(band.contains(curves))
+    return np.ravel(claims), np.ravel(outcomes)
+
+
+class Overconfident(gj.Surrogate):
+    """A straight-line fit that claims to be all but exact."""
+
+    def train(self, runs, key):
+        terms = np.c_[runs.features, np.ones(len(runs.features))]
+        return Linear(np.linalg.lstsq(terms, runs.responses)[0])
+
+
+class Linear(Predictor):
+    weights: np.ndarray
+
+    def __call__(self, features):
+        mean = jnp.append(features, 1) @ self.weights
+        return Moments(mean, jnp.full_like(mean, 1e-4), jnp.zeros((0, len(mean))))
+
+
+@pytest.mark.parametrize("surrogate", [gj.GP(), Overconfident()], ids=["gp", "user's own"])
+def test_probabilities_come_true_on_new_noisy_runs(surrogate, simulate):
+    rng = np.random.default_rng(1)
+    designs = rng.uniform(0.5, 1.5, (500, 3))
+    curves = (
+        simulate(designs) + 0.02 * rng.standard_t(4, (500, 1)) + 0.005 * rng.normal(size=(500, 12))
+    )
+    model = gj.fit(gj.Dataset(designs[:300], curves[:300]), surrogate)
+    claims, outcomes = band_claims(model, designs[300:], curves[300:], rng)
+    unsure = (claims > 0.05) & (claims < 0.95)
+    assert gj.metrics.calibration(claims[unsure], outcomes[unsure]).error < 0.07
+    assert outcomes[claims > 0.9].mean() > claims[claims > 0.9].mean() - 0.03
+    errors = model.predict(designs[300:]).mean - curves[300:]
+    assert model.validation.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.2)
+
+
+def test_the_default_chooses_by_band_score_and_says_so(runs, simulate, monkeypatch):
+    monkeypatch.setattr("guidejax.model.fitting.MLP", lambda: TINY)
+    model = gj.fit(runs)
+    scores = model.validation.scores
+    assert {"MLP", "GP"} <= set(scores)
+    assert scores[model.validation.surrogate] <= min(scores.values()) * 1.02
+    assert model.validation.surrogate in str(model.validation)
+    designs = runs.space.sample(50)
+    assert abs(model.predict(designs).mean - simulate(designs)).mean() < 0.01
+
+
+@pytest.mark.parametrize("surrogate", [gj.GP(), TINY], ids=["gp", "mlp"])
+def test_units_change_no_answer(surrogate, runs, target):
+    def answers(design_unit, response_unit, offset=0):
+        designs = runs.designs * design_unit + offset
+        model = gj.fit(gj.Dataset(designs, runs.responses * response_unit), surrogate)
+        band = gj.Target(target.curve * response_unit, 0.05 * response_unit)
+        return gj.probability(model, band, designs), model.predict(designs).std / response_unit
+
+    plain = answers(1, 1)
+    assert plain[0].max() > 0.5
+    for scaled in answers(1e-6, 1e6), answers(1e6, 1e-6, offset=1e11):
+        np.testing.assert_allclose(scaled[0], plain[0], atol=0.03)
+        np.testing.assert_allclose(scaled[1], plain[1], rtol=0.1)
+
+
+def test_a_constant_column_and_a_point_that_never_varies(runs, target):
+    curves = runs.responses.copy()
+    curves[:, 0] = 0.25
+    model = gj.fit(gj.Dataset(runs.designs.assign(oven=180.0), curves), gj.GP())
+    designs = pd.DataFrame({"x1": 1.1, "x2": 0.9, "x3": 1.0, "oven": [180, 400]})
+
+    def chance(first, width):
+        band = gj.Target([first, *target.curve[1:]], [width] + [0.05] * 11)
+        return gj.probability(model, band, designs)
+
+    assert chance(0.25, 0)[0] > 0.9
+    assert chance(0.25, 0)[1] < 0.1  # No run says what another oven would do.
+    assert chance(0.3, 0.01)[0] == 0
+    assert model.predict(designs).mean[:, 0] == pytest.approx(0.25)
+
+
+def test_noise_gets_a_plain_verdict_even_with_replicates(model):
+    rng = np.random.default_rng(0)
+    designs, curves = (
+        rng.random((40, 3)).repeat(3, axis=0),
+        rng.normal(size=(40, 12)).repeat(3, axis=0),
+    )
+    assert (
+        "cannot support design" in gj.fit(gj.Dataset(designs, curves), gj.GP()).validation.verdict
+    )
+    assert "supports design" in model.validation.verdict
+
+
+def test_doubt_grows_beyond_the_data(model):
+    std = model.predict([[1, 1, x] for x in (1, 1.6, 2, 3)]).std.mean(1)
+    assert (np.diff(std) > 0).all()
+    assert std[-1] > 3 * std[0]
+
+
+def test_a_seed_reproduces_the_model(runs):
+    first, again, other = (gj.fit(runs, TINY, seed=s).predict(runs.designs).mean for s in (0, 0, 1))
+    np.testing.assert_array_equal(first, again)
+    assert (first != other).any()
+
+
+def test_unusable_data_is_refused(runs):
+    with pytest.raises(gj.InputError, match="5 distinct"):
+        gj.fit(runs[:5])
+    with pytest.raises(gj.InputError, match="same curve"):
+        gj.fit(gj.Dataset(runs.designs, np.ones((120, 3))))
+    with pytest.raises(gj.InputError, match="instance"):
+        gj.fit(runs, gj.MLP)

@@ -1,0 +1,115 @@
+import io
+import zipfile
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+import guidejax as gj
+
+
+def test_prediction_shapes_and_covariance(model, runs):
+    prediction = model.predict(runs.designs[["x3", "x1", "x2"]][:5])
+    np.testing.assert_allclose(prediction.mean, runs.responses[:5], atol=0.04)
+    assert prediction.covariance.shape == (5, 12, 12)
+    np.testing.assert_allclose(
+        prediction.covariance.diagonal(0, 1, 2), prediction.std**2, rtol=1e-3
+    )
+    assert np.linalg.eigvalsh(prediction.covariance).min() > 0
+
+
+@pytest.mark.parametrize("kind", ["smooth", "rough"])
+def test_a_function_model_takes_as_many_pivots_as_its_covariance_needs(kind):
+    grid = np.linspace(0, 1, 50)
+    apart = abs(grid[:, None] - grid)
+    correlation = (
+        np.exp(-2 * apart**2) + 1e-4 * np.eye(50) if kind == "smooth" else np.exp(-5 * apart)
+    )
+    model = gj.Model.from_function(
+        lambda x: (x[0] * grid, correlation), gj.Space({"a": (0, 1)}), grid
+    )
+    pivots = model.forecaster.scoring.pivots
+    assert pivots <= 16 if kind == "smooth" else pivots >= 32
+    settings = {"lower_limit": np.full(50, -2.0), "maxpts": 20_000, "rng": 0}
+    exact = stats.multivariate_normal.cdf(np.full(50, 2.0), 0.5 * grid, correlation, **settings)
+    assert gj.probability(model, gj.Target(0 * grid, 2), [[0.5]]) == pytest.approx(exact, abs=0.01)
+
+
+def test_a_function_of_the_wrong_shape_is_refused():
+    with pytest.raises(gj.InputError, match=r"\(3, 3\)"):
+        gj.Model.from_function(lambda x: (x, jnp.eye(1)), gj.Space({"a": (0, 1)}), [0, 1, 2])
+
+
+def test_a_saved_model_comes_back_whole(model, runs, target, tmp_path):
+    space = model.space.constrain("x1 < 2 * x2").replace(prior={"x1": dist.Normal(1.0, 0.2)})
+    replace(model, space=space).save(tmp_path / "m.gjx")
+    loaded = gj.load(tmp_path / "m.gjx")
+    np.testing.assert_array_equal(
+        *(gj.probability(m, target, runs.designs) for m in (model, loaded))
+    )
+    assert loaded.space.describe() == space.describe()
+    assert loaded.space.widen().parameters == space.widen().parameters
+    assert loaded.space.prior["x1"].scale == pytest.approx(0.2)
+    assert str(loaded.validation) == str(model.validation)
+    np.testing.assert_array_equal(loaded.runs.responses, runs.responses)
+
+
+def test_what_cannot_be_saved_whole_is_not_saved(model, line_model, tmp_path):
+    odd = replace(model, space=model.space.replace(prior={"x1": dist.Gumbel(1.0, 1.0)}))
+    for unsaveable, cause in (line_model, "function"), (odd, "Gumbel"):
+        with pytest.raises(gj.InputError, match=cause):
+            unsaveable.save(tmp_path / "m.gjx")
+    assert not list(tmp_path.iterdir())
+
+
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    change(entries)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in entries.items():
+            archive.writestr(name, data)
+
+
+def edit(old, new):
+    return lambda entries: entries.update(
+        {"manifest.json": entries["manifest.json"].replace(old, new)}
+    )
+
+
+def pickled(entries):
+    np.save(buffer := io.BytesIO(), np.array([{}]))
+    entries["0.npy"] = buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (edit(b'"version": 1', b'"version": 99'), "newer"),
+        (edit(b'"class": "fitted"', b'"class": "os.system"'), "damaged"),
+        (lambda entries: entries.pop("3.npy"), "damaged"),
+        (
+            lambda entries: entries.update({"3.npy": entries["0.npy"], "5.npy": entries["0.npy"]}),
+            "damaged",
+        ),
+        (pickled, "damaged"),
+    ],
+)
+def test_a_newer_or_tampered_file_is_refused(model, tmp_path, change, cause):
+    model.save(tmp_path / "m.gjx")
+    rewrite(tmp_path / "m.gjx", change)
+    with pytest.raises(gj.InputError, match=cause):
+        gj.load(tmp_path / "m.gjx")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_cut_or_corrupted_file_is_refused(model, tmp_path, seed):
+    model.save(path := tmp_path / "m.gjx")
+    data = path.read_bytes()
+    at = np.random.default_rng(seed).integers(100, len(data) * 0.9)
+    path.write_bytes(data[:at] if seed % 2 else data[:at] + b"\xff" * 200 + data[at + 200 :])
+    with pytest.raises(gj.InputError, match="damaged"):
+        gj.load(path)

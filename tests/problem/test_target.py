@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import guidejax as gj
+
+GRID = np.linspace(0, 4, 5)
+INF = np.inf
+
+
+@pytest.mark.parametrize(
+    ("target", "lower", "upper"),
+    [
+        (gj.Target([0, 1, -10, 3, 4], "10%"), [-1, 0, -11, 2, 3], [1, 2, -9, 4, 5]),
+        (gj.Target([6, 2], 1, [3, 1]), [-INF, 1, 3, 5, -INF], [INF, 3, 5, 7, INF]),
+        (gj.Target([0] * 5, [1, 2, INF, 0, 1]), [-1, -2, -INF, 0, -1], [1, 2, INF, 0, 1]),
+        (gj.Target.between([0, 4], None, [0, 4]), GRID, [INF] * 5),
+        (
+            gj.Target.bands([(0, 2, 1, None), (1.5, None, 0, 3)]),
+            [1, 1, 1, 0, 0],
+            [INF, INF, 3, 3, 3],
+        ),
+        (gj.Target([0, 8], 1, [0, 8]).crop(0, 4), GRID - 1, GRID + 1),
+        (gj.Target(GRID, 1, GRID * (1 + 1e-6)), GRID - 1, GRID + 1),
+    ],
+)
+def test_the_band_on_a_grid(target, lower, upper):
+    np.testing.assert_allclose(target.on(GRID), [lower, upper], atol=1e-9)
+
+
+def test_contains():
+    target = gj.Target([0, 4], 0.5, [0, 4])
+    curves = np.stack([GRID + 0.4, GRID + (GRID == 2), GRID * np.nan])
+    assert target.contains(curves, GRID).tolist() == [True, False, False]
+    assert target.contains([0.5, 4])
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: gj.Target([1, 2], -1), "negative"),
+        (lambda: gj.Target([1, 2], "-5%"), "negative"),
+        (lambda: gj.Target([1, 2], 0), "no width"),
+        (lambda: gj.Target([1, 2], "wide"), "not a number"),
+        (lambda: gj.Target([1, 2], INF), "nothing"),
+        (lambda: gj.Target([1, np.nan], 1), "NaN"),
+        (lambda: gj.Target([1, 2], [1, 1, 1]), "shape"),
+        (lambda: gj.Target.between([2, 0], [1, 1]), "empty at point 0"),
+        (lambda: gj.Target([1, 2], None).on(GRID[:2]), "no tolerance"),
+        (lambda: gj.Target([1, 2], 1).on(GRID), "2 points"),
+        (lambda: gj.Target([1, 2], 1, [0, 5]).on(GRID), "--crop"),
+        (lambda: gj.Target.bands([(1.2, 1.8, 0, 1), (3, 4, 0, 1)]).on(GRID), "covers 0"),
+        (lambda: gj.Target(np.ones(9), 1, np.linspace(0, 0.04, 9)).on(GRID), "units"),
+        (
+            lambda: gj.Target(np.ones(99), 1, np.linspace(0, 0.04, 99)).on(np.linspace(0, 4, 999)),
+            "units",
+        ),
+        (lambda: gj.Target([0, 0, 9, 0, 0], 1, [0, 1, 1.5, 2, 4]).on(GRID), "between two"),
+    ],
+)
+def test_no_requirement_vanishes_and_bad_input_names_its_cause(make, cause):
+    with pytest.raises(gj.InputError, match=cause):
+        make()

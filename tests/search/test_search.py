@@ -1,0 +1,30 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import guidejax as gj
+from guidejax.search.polish import polish
+
+
+class Bowl(eqx.Module):
+    top: np.ndarray
+    wall: float = 2.0
+
+    def __call__(self, x):
+        return jnp.where(x[0] < self.wall, -((x - self.top) ** 2).sum(), -jnp.inf)
+
+
+STARTS = np.random.default_rng(0).random((320, 3))
+
+
+def test_every_swarm_finds_the_allowed_maximum():
+    *_, swarms = gj.PSO().maximise(Bowl(np.array([0.9, 0.3, 1.5]), 0.5), STARTS, jax.random.key(0))
+    leaders = swarms.best[np.arange(4), swarms.best_value.argmax(1)]
+    np.testing.assert_allclose(leaders, np.tile([0.5, 0.3, 1], (4, 1)), atol=0.02)
+    assert (leaders[:, 0] < 0.5).all()
+
+
+def test_the_polish_stops_at_the_bounds():
+    found = polish(Bowl(np.array([0.2, -1, 1.5])), STARTS[:2], 20)
+    np.testing.assert_allclose(found, [[0.2, 0, 1]] * 2, atol=1e-3)

@@ -1,0 +1,105 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import guidejax as gj
+from guidejax.storage.trees import flatten, unflatten
+from guidejax.surrogates.base import Runs
+from guidejax.surrogates.jumps import find_jumps
+from guidejax.surrogates.kernel import fit_gamma, kernel_samples
+
+GRID = np.linspace(0, 1, 24)
+SMALL = {"members": 2, "steps": 600}
+SURROGATES = {
+    "mlp": gj.MLP(widths=(32, 32), **SMALL),
+    "lstm": gj.LSTM(encoder=(16,), units=(16,), dense=(16,), length=4, **SMALL),
+    "paper": gj.LSTM.paper(units=(16, 8), dense=(16, 16), steps=400, learning_rate=0.02),
+    "gp": gj.GP(),
+    "sparse gp": gj.GP(inducing=30),
+}
+
+
+def problem(n, seed, breaks):
+    x = np.random.default_rng(seed).uniform(-1.7, 1.7, (n, 2))
+    curves = 3 + 0.5 * x[:, :1] + np.sin(2 * GRID + 0.3 * x[:, 1:])
+    return x, curves * (0.5 + 0.15 * x[:, 1:] > GRID) if breaks else curves
+
+
+def train(surrogate, breaks=False, offset=0):
+    x, curves = problem(200, 0, breaks)
+    centre, scale = curves.mean(0), np.maximum(curves.std(0), 1e-3)
+    grid = (GRID - GRID.mean()) / GRID.std()
+    runs = Runs(
+        x,
+        (curves - centre) / scale,
+        np.arange(200),
+        grid,
+        centre + offset,
+        scale,
+        find_jumps(curves),
+    )
+    return surrogate.train(runs, jax.random.key(0)), runs
+
+
+@pytest.mark.parametrize("name", SURROGATES)
+def test_learns_unseen_curves_and_survives_saving(name):
+    predictor, runs = train(SURROGATES[name])
+    x, curves = problem(50, 1, breaks=False)
+    arrays = {}
+    restored = unflatten(flatten(predictor, arrays), arrays)
+    moments, again = (jax.jit(jax.vmap(p.__call__))(jnp.asarray(x)) for p in (predictor, restored))
+    errors = runs.centre + runs.scale * moments.mean - curves
+    assert np.sqrt(np.mean(errors**2)) < (0.3 if name == "paper" else 0.1) * curves.std(0).mean()
+    assert (moments.std > 0).all()
+    np.testing.assert_array_equal(moments.mean, again.mean)
+
+
+@pytest.mark.parametrize("name", ["mlp", "lstm"])
+def test_networks_place_a_jump(name):
+    predictor, _ = train(SURROGATES[name], breaks=True)
+    x, curves = problem(50, 1, breaks=True)
+    jump = jax.jit(jax.vmap(predictor.__call__))(jnp.asarray(x)).jump
+    assert abs((jump.log_odds > 0).sum(1) - (curves == 0).sum(1)).max() <= 1
+
+
+def test_only_a_lasting_step_whose_place_varies_is_a_jump():
+    x, broken = problem(100, 0, breaks=True)
+    np.testing.assert_array_equal(find_jumps(broken), (broken > 0).sum(1))
+    smooth = problem(100, 0, breaks=False)[1]
+    spike = 5 * (np.arange(24) == (12 + 4 * x[:, 1:]).round())
+    noise = np.random.default_rng(0).normal(size=smooth.shape)
+    assert all(
+        find_jumps(c) is None for c in (smooth, smooth * (GRID < 0.5), smooth + spike, noise)
+    )
+
+
+def test_the_papers_network_is_that_of_section_4_3():
+    from flax import nnx
+
+    settings = gj.LSTM.paper()
+    network = nnx.eval_shape(lambda: settings.network(10, 100, 1, nnx.Rngs(0)))
+    lstm = 4 * 256 * (11 + 256 + 1) + 4 * 128 * (256 + 128 + 1)
+    dense = 129 * 256 + 257 * 256 + 257
+    assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(network))) == lstm + dense
+    assert (settings.dropout, settings.masks, settings.batch_size) == (0.2, 30, 64)
+    with pytest.raises(gj.InputError, match="softplus"):
+        train(settings, offset=-10)
+
+
+def test_gamma_is_recovered_from_curves_that_have_it():
+    grid = np.linspace(-1.7, 1.7, 40)
+    samples = kernel_samples(grid, 2.0)
+    np.testing.assert_allclose(
+        samples.T @ samples, np.exp(-2 * (grid[:, None] - grid) ** 2), atol=1e-6
+    )
+    curves = np.random.default_rng(0).normal(size=(4000, len(samples))) @ samples
+    assert fit_gamma(grid, curves * (2 + grid)) == pytest.approx(2, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: gj.MLP(members=0), lambda: gj.LSTM(dropout=1), lambda: gj.GP(inducing=1.5)]
+)
+def test_bad_settings_are_refused(make):
+    with pytest.raises(gj.InputError, match="must"):
+        make()
