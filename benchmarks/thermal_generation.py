@@ -135,12 +135,12 @@ def save(figure, path):
     Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)
 
 
-def main():
+def main(argv=None):
     parser = arguments(__doc__)
     parser.add_argument("--part", choices=PARTS, action="append")
     parser.add_argument("--model", type=Path, help="a model of ellipses, in place of those shipped")
     parser.add_argument("--figures", type=Path, metavar="FOLDER", help="where to draw the figures")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     sources = [options.model] if options.model else [4] if options.quick else [1, 2, 4, 8]
     models = {model.pores: model for model in map(thermal.load, sources)}
     parts, size = options.part or PARTS, 64 if options.quick else 10_000

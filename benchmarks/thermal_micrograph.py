@@ -23,11 +23,11 @@ def texture(images, training):
     }
 
 
-def main():
+def main(argv=None):
     parser = arguments(__doc__, data="an image, or a folder of them; without it, random blobs")
     parser.add_argument("--solid", help="which pixels are solid")
-    parser.add_argument("--figure", type=Path, help="a PNG of real and generated tiles")
-    options = parser.parse_args()
+    parser.add_argument("--figure", type=Path, help="a PNG of generated tiles")
+    options = parser.parse_args(argv)
     if options.data:
         data = thermal.read_folder(options.data, options.solid)
     else:

@@ -80,13 +80,13 @@ def speed(images, pythons):
     show(rows, f"kx and ky of {len(images)} images of {images.shape[1]}²")
 
 
-def main():
+def main(argv=None):
     parser = arguments(__doc__, data="a folder with the micrographs named in this file")
     parser.add_argument("--part", choices=["accuracy", "128", "1024"], action="append")
     parser.add_argument("--peer", choices=thermal_peers.PEERS, action="append", help="only these")
     parser.add_argument("--fenicsx", metavar="PYTHON", help="an interpreter with fenics-dolfinx")
     parser.add_argument("--taufactor", metavar="PYTHON", help="an interpreter with taufactor")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     parts = options.part or ["accuracy", "128", *([] if options.quick else ["1024"])]
     pythons = {
         peer: python
