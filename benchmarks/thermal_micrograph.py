@@ -31,7 +31,7 @@ def main(argv=None):
     if options.data:
         data = thermal.read_folder(options.data, options.solid)
     else:
-        noise = np.random.default_rng(0).normal(size=(16 if options.quick else 200, 128, 128))
+        noise = np.random.default_rng(0).normal(size=(24 if options.quick else 200, 128, 128))
         data = thermal.Microstructures.from_images(ndimage.gaussian_filter(noise, (0, 6, 6)) < 0.03)
     model, seconds = timed(thermal.train, data, steps=5 if options.quick else STEPS)
     print(f"Trained on {len(data)} tiles in {seconds:.0f} s.")

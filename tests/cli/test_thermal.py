@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from scipy import ndimage
 from typer.testing import CliRunner
 
 from guidejax import InputError, thermal
@@ -60,19 +59,6 @@ def test_measure_reports_no_path_and_no_convergence():
     row = pd.read_csv("out.csv").iloc[0]
     assert (row["file"], row["converged"]) == ("'=wall.png", False)
     assert np.isnan(row["kx"])
-
-
-def test_training_on_a_labelled_micrograph():
-    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(224, 224)), 6)
-    Path("mine").mkdir()
-    Image.fromarray(np.where(noise < 0.04, 3, 7).astype(np.uint8)).save("mine/scan.tif")
-    with pytest.raises(InputError, match="Which pixels are solid"):
-        run("train mine -o model.gjx")
-    assert "on 16 images" in run("train mine --solid 3 --steps 2 --physics 0 -o model.gjx").output
-    assert sorted(path.name for path in Path().iterdir()) == ["mine", "model.gjx"]
-    model = thermal.load("model.gjx")
-    result = thermal.generate(*model.reach.sample(1)[0], n=2, refine=False, model=model)
-    assert result.images.shape == (2, 128, 128)
 
 
 @pytest.mark.parametrize(
