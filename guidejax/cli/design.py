@@ -54,6 +54,8 @@ def design(
 ) -> None:
     """Find varied designs for a target: designs.csv, curves.csv, report.html and run.json."""
     check_destination(output, folder=True, overwrite=force)
+    for name in ("designs.csv", "curves.csv", "run.json", "report.html"):
+        shared.require_apart(output / name, model_file, target_file)
     import guidejax as gj
     from guidejax.cli.spaces import edited
 

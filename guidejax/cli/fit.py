@@ -45,10 +45,10 @@ def fit(
     force: shared.Force = False,
 ) -> None:
     """Learn design → curve from runs. The reliability plot is written beside the model."""
+    check_destination(output, folder=False, overwrite=force)
     picture = output.with_name(f"{output.stem}-reliability.png")
-    for path in (output, picture):
-        check_destination(path, folder=False, overwrite=force)
-    shared.require_apart(output, runs)
+    check_destination(picture, folder=False, overwrite=force)
+    shared.require_apart(output, runs, curves)
     import guidejax as gj
     from guidejax.cli.spaces import edited
     from guidejax.storage.files import atomic_file

@@ -42,7 +42,7 @@ Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the
 def require_apart(output: Path, *others: Path | None) -> None:
     """Not even `--force` may write over a command's own input."""
     if any(other and other.resolve() == output.resolve() for other in others):
-        raise InputError(f"{output} is given twice. Choose another name for the output.")
+        raise InputError(f"{output} is also an input or another output. Choose another name.")
 
 
 def notes_only() -> warnings.catch_warnings:

@@ -96,7 +96,8 @@ def _bounds(space: Space, closest: pd.DataFrame) -> list[str]:
     ]
     if not pressed:
         return []
-    from_data = space.inferred and any(name in space.inferred.reach for name in pressed)
+    wide = space.widen().parameters
+    from_data = any(wide[name] != space.parameters[name] for name in pressed)
     remedy = (
         "extrapolate=True (--extrapolate) searches beyond the data"
         if from_data

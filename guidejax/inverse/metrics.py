@@ -68,16 +68,17 @@ def calibration(probability: Any, outcomes: Any) -> Calibration:
 
 
 def distance_outside(designs: Any, model: Model) -> Float[np.ndarray, " n"]:
-    """How far each design lies beyond the model's space, in its worst parameter's range."""
-    beyond = [np.zeros(len(designs))]
-    for kind, values in zip(
-        model.space.parameters.values(), model.space.vectors(designs).T, strict=True
-    ):
-        if isinstance(kind, Real):
-            excess = np.maximum(kind.low - values, values - kind.high)
-            beyond.append(excess / (kind.high - kind.low or abs(kind.low) or 1))
-    farthest = np.max(beyond, axis=0)
-    return np.where(farthest > 1e-9, farthest, 0)
+    """How far each design lies beyond the model's runs, in its worst parameter's range of them."""
+    vectors = model.space.vectors(designs)
+    if model.runs is None:
+        return np.zeros(len(vectors))
+    runs = model.space.vectors(model.runs.designs)
+    excess = np.maximum(runs.min(0) - vectors, vectors - runs.max(0))
+    span = np.where(np.ptp(runs, axis=0) > 0, np.ptp(runs, axis=0), abs(runs[0]) + (runs[0] == 0))
+    numeric = [isinstance(kind, Real) for kind in model.space.parameters.values()]
+    farthest = (excess / span * numeric).max(1)
+    # A large data set is kept only in part, so its extremes may be missing.
+    return np.where(farthest > 0.005, farthest, 0)
 
 
 def _standardise(designs: Any, reference: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -29,7 +29,10 @@ def blend(candidates: list[Candidate], responses: np.ndarray, emphasis: np.ndarr
         return candidates[kept[0]]
     parts, weights = [candidates[index] for index in kept], weights[kept] / weights[kept].sum()
     # Each part's own idea of its error is off by its own factor.
-    gains = [np.median(abs(responses - p.moments.mean) / (p.moments.std + 1e-12)) for p in parts]
+    sizes = [np.sqrt(p.moments.std**2 + (p.moments.spread**2).sum(1) + 1e-24) for p in parts]
+    gains = [
+        np.median(abs(errors[i] / emphasis) / size) for i, size in zip(kept, sizes, strict=True)
+    ]
     numbers = weights, np.array(gains) / 0.675
     return Candidate(
         " + ".join(f"{w:.0%} {part.name}" for w, part in zip(weights, parts, strict=True)),

@@ -80,7 +80,8 @@ def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> 
     at_jump = _at_jump(runs.take(rows).jumps, best.moments)
     validation = summarise(best.name, scores, errors, curves, claims, held.outcomes, at_jump)
     kept = np.sort(rng.permutation(len(data))[: MAX_KEPT_VALUES // len(data.grid)])
-    return Model(data.space, data.grid, forecaster, runs.centre, runs.scale, validation, data[kept])
+    fields = forecaster, runs.centre, runs.scale, validation, data[kept], data.reordered
+    return Model(data.space, data.grid, *fields)
 
 
 def _standardise(data: Dataset) -> tuple[Encoder, Runs, Bool[np.ndarray, " k"]]:

@@ -41,9 +41,10 @@ class Stated(Forecaster):
 
     function: Callable[[Array], tuple[Any, Any]]
     origin: Float[Any, " d"]
+    noise: Float[Any, " k"]
     scoring: Scoring
 
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
         outputs = self.function(jnp.asarray(offsets + self.origin))
         mean, covariance = (jnp.asarray(output, offsets.dtype) for output in outputs)
-        return Forecast(mean, Dense(covariance), self.scoring)
+        return Forecast(mean, Dense(covariance + jnp.diag(self.noise)), self.scoring)

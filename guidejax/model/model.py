@@ -7,6 +7,8 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import eval_shape
+from jax.errors import JAXIndexError, JAXTypeError
 from jax.tree_util import Partial, all_leaves
 from jaxtyping import Array, Float
 
@@ -23,6 +25,7 @@ from guidejax.problem.target import Band, Target
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.files import FilePath
 
+MAX_PIVOTS = 512
 POINTS = 1024  # For reported probabilities. Samplers use fewer, and other, points.
 
 
@@ -36,6 +39,7 @@ class Model:
         forecaster: The pytree that predicts. Its curves are `(curve - centre) / scale`.
         validation: Its held-out figures.
         runs: The runs that it learned from, or a million values of them, for reports.
+        reordered: Whether the runs' grid had to be sorted.
     """
 
     space: Space
@@ -45,6 +49,7 @@ class Model:
     scale: Float[np.ndarray, " k"] = field(repr=False)
     validation: Validation | None = None
     runs: Dataset | None = None
+    reordered: bool = False
 
     @classmethod
     def from_function(
@@ -61,7 +66,13 @@ class Model:
         if (order != np.arange(k)).any():
             raise InputError("The model's grid must rise. Reverse it and the function's curves.")
         offsets = space.vectors(space.sample(32)) - space.origin
-        outputs = fn(jnp.asarray(offsets[0] + space.origin))
+        try:
+            outputs = eval_shape(lambda x: fn(x), jnp.asarray(offsets[0] + space.origin))
+        except (JAXTypeError, JAXIndexError) as error:
+            raise InputError(
+                "JAX cannot trace the function. Write it with jax.numpy, and with no `if` on the "
+                f"parameters ({type(error).__name__})."
+            ) from error
         shapes = [np.shape(x) for x in outputs] if isinstance(outputs, tuple | list) else None
         if shapes != [(k,), (k, k)]:
             raise InputError(
@@ -70,13 +81,13 @@ class Model:
             )
 
         # As a pytree, so that a posterior can be an argument of `jit`.
-        function = Partial(fn) if all_leaves([fn]) else fn
+        function, noise = Partial(fn) if all_leaves([fn]) else fn, np.zeros(k)
 
         def using(pivots: int) -> Model:
             return cls(
                 space,
                 grid,
-                Stated(function, space.origin, Scoring(pivots)),
+                Stated(function, space.origin, noise, Scoring(pivots)),
                 np.zeros(k),
                 np.ones(k),
             )
@@ -86,12 +97,14 @@ class Model:
         if not sound.any():
             raise InputError("The function gives NaN, or a negative variance, all over the space.")
         mean, std, rng = prediction.mean[sound], prediction.std[sound], np.random.default_rng(0)
+        # Where a curve is said to be exact, a trace of noise gives the search a slope to follow.
+        noise = np.where(std.any(0), 0, 1e-4 * mean.std(0)) ** 2
         rows, band = practice_bands(mean, 1.5 * std, np.ones(k), 64, rng)
 
         def probabilities(pivots: int) -> np.ndarray:
             return score_each(using(pivots).forecaster, offsets[sound][rows], band)
 
-        return using(k if k <= 32 else choose_pivots(probabilities, k, 0.006))
+        return using(k if k <= 32 else choose_pivots(probabilities, min(k, MAX_PIVOTS), 0.006))
 
     def predict(self, designs: Any) -> "Prediction":
         """The curves of a DataFrame of designs, matched by name, or of an `(n, d)` array."""
@@ -104,6 +117,11 @@ class Model:
         """The target on the model's grid, standardised."""
         if not isinstance(target, Target):
             raise InputError(f"The target must be a Target, not {type(target).__name__}.")
+        if self.reordered and target.grid is None:
+            raise InputError(
+                "The runs' grid was sorted to rise, so a target without a grid could be read back "
+                "to front. Give the target its grid."
+            )
         return Band(*((edge - self.centre) / self.scale for edge in target.on(self.grid)))
 
     def probability(self, band: Band, offsets: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n"]:

@@ -47,7 +47,10 @@ def interpolate(
     """Linear interpolation along the last axis. Next to an infinite value, it is infinite."""
     position = np.interp(new, grid, np.arange(len(grid)))
     # Grids that were rounded for a file still count as the same.
-    position = np.where(abs(position - position.round()) < 1e-2, position.round(), position)
+    nearest = position.round()
+    step = np.gradient(new) if len(new) > 1 else 0
+    same = (abs(position - nearest) < 1e-2) & (abs(new - grid[nearest.astype(int)]) <= 1e-2 * step)
+    position = np.where(same, nearest, position)
     left, right = np.floor(position).astype(int), np.ceil(position).astype(int)
     weight = np.where(left == right, 0.5, position - left)
     return (1 - weight) * values[..., left] + weight * values[..., right]

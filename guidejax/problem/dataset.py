@@ -61,6 +61,7 @@ class Dataset:
             raise InputError(f"The curves hold more than the limit of {MAX_VALUES:,} values.")
         self.grid, order = as_grid(np.arange(points) if grid is None else grid, points, "a curve")
         self.responses = responses[:, order]
+        self.reordered = bool((np.diff(order) < 0).any())
         self.space = infer_space(designs) if space is None else space
         self.designs = self.space.table(designs)
         self.groups = _as_groups(groups, self.space.vectors(self.designs))
@@ -73,7 +74,9 @@ class Dataset:
         """The runs at a slice, a mask or a list of positions, in the same space."""
         rows = np.atleast_1d(np.arange(len(self))[rows])
         designs, responses = self.designs.iloc[rows], self.responses[rows]
-        return Dataset(designs, responses, self.grid, space=self.space, groups=self.groups[rows])
+        part = Dataset(designs, responses, self.grid, space=self.space, groups=self.groups[rows])
+        part.reordered = self.reordered
+        return part
 
     def to_pandas(self) -> pd.DataFrame:
         """The wide table that `read_dataset` reads."""

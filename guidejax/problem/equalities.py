@@ -1,7 +1,5 @@
 """Equality constraints, each of which turns one parameter into a function of the others."""
 
-import ast
-
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float
@@ -13,12 +11,12 @@ from guidejax.problem.region import Region, Values, namespace
 
 
 class Equalities(eqx.Module):
-    """Linear equalities as one affine map, then definitions such as `a == 1 / b`."""
+    """Linear equalities as one affine map, then the others, each solved for one parameter."""
 
     matrix: Float[Values, "solved d"]
     constant: Float[Values, " solved"]
     solved: tuple[int, ...] = eqx.field(static=True)
-    definitions: tuple[tuple[int, Clause, int], ...] = eqx.field(static=True)
+    definitions: tuple[tuple[int, Clause], ...] = eqx.field(static=True)
 
     def __init__(self, region: Region, kinds: list[Parameter]):
         varied = np.array([not is_fixed(kind) for kind in kinds])
@@ -33,21 +31,23 @@ class Equalities(eqx.Module):
                 elif not discrete[used].all():  # Otherwise trial and error can meet it.
                     nonlinear.append(clause)
         # Solve for the widest continuous parameter, which is the least likely to leave its range.
-        preference = varied * region.unit * np.where(discrete, 1e-6, 1)
+        # One with gaps comes later, because a lone value such as "0 or 20 to 70" is then never hit.
+        smoothness = np.where(discrete, 1e-6, [1e-3 ** (len(kind.pieces) > 1) for kind in kinds])
+        preference = varied * region.unit * smoothness
         system = np.reshape(rows, (len(rows), len(kinds) + 1))
         self.solved, system = _eliminate(system, preference)
         self.matrix, self.constant = -system[:, :-1], -system[:, -1]
         self.matrix[:, list(self.solved)] = 0
-        taken = set(np.flatnonzero(~varied | abs(system[:, :-1]).any(0)).tolist())
+        taken = set(np.flatnonzero(~varied | discrete | abs(system[:, :-1]).any(0)).tolist())
         definitions = []
         for clause in nonlinear:
-            definitions.append(_definition(clause, taken))
+            definitions.append((_unknown(clause, region, smoothness, taken), clause))
             taken |= variables(clause.node)
         self.definitions = tuple(definitions)
 
     @property
     def dependent(self) -> tuple[int, ...]:
-        return (*self.solved, *(position for position, _, _ in self.definitions))
+        return (*self.solved, *(position for position, _ in self.definitions))
 
     def complete(self, offsets: Float[Values, "*n d"], region: Region) -> Float[Values, "*n d"]:
         """Overwrite the dependent parameters."""
@@ -56,10 +56,13 @@ class Equalities(eqx.Module):
         for row, position in enumerate(self.solved):
             value = (offsets * self.matrix[row]).sum(-1) + self.constant[row]
             offsets = xp.where(positions == position, value[..., None], offsets)
-        for position, clause, side in self.definitions:
+        for position, clause in self.definitions:
+            ends = region.starts[position, 0], region.ends[position, -1]
+            low, high = (
+                _gap(clause, xp.where(positions == position, end, offsets), region) for end in ends
+            )
             with np.errstate(all="ignore"):
-                value = evaluate(clause.sides[side], region.values(offsets), xp)
-            value = xp.nan_to_num(value - region.origin[position], nan=-1e30)
+                value = xp.nan_to_num(ends[0] + (ends[1] - ends[0]) * low / (low - high), nan=-1e30)
             offsets = xp.where(positions == position, value[..., None], offsets)
         return offsets
 
@@ -92,13 +95,25 @@ def _eliminate(system: np.ndarray, preference: np.ndarray) -> tuple[tuple[int, .
     return tuple(pivots.values()), system[list(pivots)]
 
 
-def _definition(clause: Clause, taken: set[int]) -> tuple[int, Clause, int]:
-    for side, name in enumerate(clause.sides):
-        if isinstance(name, ast.Name):
-            (position,) = variables(name)
-            if position not in taken | variables(clause.sides[1 - side]):
-                return position, clause, 1 - side
+def _gap(clause: Clause, offsets: Float[Values, "*n d"], region: Region) -> Float[Values, "*n"]:
+    with np.errstate(all="ignore"):
+        left, right = (
+            evaluate(x, region.values(offsets), namespace(offsets)) for x in clause.sides
+        )
+        return left - right
+
+
+def _unknown(clause: Clause, region: Region, smoothness: np.ndarray, taken: set[int]) -> int:
+    """A parameter in which the equality is affine, so that two evaluations solve for it."""
+    probes = region.probes()
+    for position in sorted(variables(clause.node) - taken, key=lambda i: (-smoothness[i], i)):
+        ends = np.linspace(region.starts[position, 0], region.ends[position, -1], 4)
+        along = np.where(np.arange(probes.shape[1]) == position, ends[:, None, None], probes)
+        gaps = _gap(clause, along, region)
+        gaps = gaps[:, np.isfinite(gaps).all(0)]
+        if gaps.size and (abs(np.diff(gaps, 2, axis=0)) <= 1e-9 * abs(gaps).max(0)).all():
+            return position
     raise InputError(
-        f"The equality {clause.text!r} is not linear. Write it with one parameter alone on a side, "
-        "as in 'a == 1 / b'; that parameter must not be fixed or appear in an earlier equality."
+        f"Cannot solve the equality {clause.text!r}. It must be linear in one continuous "
+        "parameter that is not fixed and is in no earlier equality, as 'a * b**2 == 1' is in a."
     )

@@ -1,5 +1,6 @@
 """Where the data is: each parameter's kind, its gaps, and the relations that every run obeys."""
 
+from dataclasses import astuple
 from itertools import combinations
 
 import numpy as np
@@ -32,7 +33,10 @@ def infer_space(designs: pd.DataFrame) -> Space:
         if isinstance(kind, Real) and not is_fixed(kind)
     }
     columns = {name: values for name, (_, values) in varied.items()}
-    equalities, bound = _equalities(columns)
+    equalities, bound, rounded = _equalities(columns)
+    for name in rounded:  # Whole numbers that meet an equality only roughly were rounded.
+        varied[name] = Real(*astuple(varied[name][0])), columns[name]
+    space = Space(space.parameters | {name: kind for name, (kind, _) in varied.items()})
     loose = {name: values for name, values in columns.items() if name not in bound}
     relations = (*equalities, *_orderings(columns), *_totals(loose))
     reach = {name: _reach(kind, values) for name, (kind, values) in varied.items()}
@@ -92,17 +96,17 @@ def _reach(kind: Real, values: Float[np.ndarray, " n"]) -> tuple[float, float]:
     return float(min(max(low, 0) if kind.low >= 0 else low, kind.low)), float(max(high, kind.high))
 
 
-def _equalities(columns: dict[str, np.ndarray]) -> tuple[list[str], set[str]]:
-    """Linear equalities, such as a fixed total, and the parameters in them."""
+def _equalities(columns: dict[str, np.ndarray]) -> tuple[list[str], set[str], set[str]]:
+    """Linear equalities, such as a fixed total, the parameters in them, and in inexact ones."""
     names = np.array(list(columns))
     if len(names) < 2 or len(columns[names[0]]) < 2 * len(names) + 5:
-        return [], set()
+        return [], set(), set()
     values = np.stack(list(columns.values()), axis=1)
     std = values.std(0)
     standard = (values - values.mean(0)) / std
     triangle, order = qr(standard / np.sqrt(len(values)), mode="r", pivoting=True)
     rank = (abs(np.diag(triangle)) > EXACT).sum()
-    texts, bound = [], set()
+    texts, bound, rounded = [], set(), set()
     for dependent in order[rank:]:
         others = order[:rank]
         others = others[abs(np.linalg.lstsq(standard[:, others], standard[:, dependent])[0]) > 0.01]
@@ -119,8 +123,10 @@ def _equalities(columns: dict[str, np.ndarray]) -> tuple[list[str], set[str]]:
                 break
         left = " ".join(map(_term, weights, names[terms])).removeprefix("+ ")
         texts.append(f"{left} == {_roundest(total.mean(), scatter):.15g}")
-        bound |= set(names[terms])
-    return texts, bound
+        bound |= set(names[terms].tolist())
+        if np.ptp(total) > 1e-9 * std[terms].max():
+            rounded |= set(names[terms].tolist())
+    return texts, bound, rounded
 
 
 def _term(weight: float, name: str) -> str:

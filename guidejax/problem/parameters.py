@@ -49,6 +49,10 @@ class Real:
         """The same kind with other bounds. A range inside a gap overrides the gap."""
         low, high = self.low if low is None else low, self.high if high is None else high
         bare = replace(self, low=low, high=high, gaps=())
+        if self.gaps and all(a == b for a, b in self.pieces):  # Choices stay choices.
+            if not (kept := [a for a, _ in self.pieces if low <= a <= high]):
+                raise InputError(f"None of its values lies from {low:g} to {high:g}.")
+            return replace(self, low=kept[0], high=kept[-1])
         return replace(bare, gaps=tuple(g for g in self.gaps if not g[0] < low <= high < g[1]))
 
     def __str__(self) -> str:

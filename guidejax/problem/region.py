@@ -34,7 +34,8 @@ class Neighbourhood(eqx.Module):
 
     def excess(self, scaled: Float[Values, "*n d"]) -> Float[Values, "*n"]:
         xp = namespace(scaled)
-        points = scaled * self.weights
+        # Beyond the runs' ranges it is the bounds that decide.
+        points = xp.clip(scaled * self.weights, self.anchors.min(0), self.anchors.max(0))
         across = (self.anchors**2).sum(-1) - 2 * points @ self.anchors.T
         squared = across.min(-1) + (points**2).sum(-1)
         return xp.maximum(squared / self.radius**2 - 1, 0)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,11 @@ class Space:
         for name, statement in parameters.items():
             with _about(name):
                 self.parameters[str(name)] = as_parameter(statement)
-        self.constraints = (constraints,) if isinstance(constraints, str) else tuple(constraints)
+        # A bare (low, high) leaves a model's parameter its kind, when this is a search space.
+        self._bare = {str(name) for name, ends in parameters.items() if isinstance(ends, tuple)}
+        self.constraints = (
+            (constraints,) if isinstance(constraints, str) else tuple(constraints or ())
+        )
         self.prior = prior
         self.clauses()
         if prior is not None:
@@ -105,16 +109,24 @@ class Space:
             if name not in parameters:
                 raise InputError(f"{name!r} is not one of the parameters, {', '.join(self.names)}.")
             old = parameters[name]
+            if inferred and name in inferred.reach and _has_fraction(statement):
+                old = Real(
+                    *astuple(old)
+                )  # Whole numbers in the data were only a guess at its kind.
             with _about(name):
                 new = parameters[name] = _rebound(old, statement)
             if inferred and isinstance(old, Real) and isinstance(new, Real):
                 reach = {key: ends for key, ends in inferred.reach.items() if key != name}
-                within = any(a <= new.high and new.low <= b for a, b in old.pieces)
-                within &= old.low <= new.low and new.high <= old.high
+                if name in inferred.reach and isinstance(statement, tuple):
+                    ends = zip(statement, inferred.reach[name], strict=True)
+                    low, high = (far if end is None else float(end) for end, far in ends)
+                    reach[name] = low, high
+                in_gap = any(a < new.low and new.high < b for a, b in old.gaps)
                 inferred = replace(
-                    inferred, reach=reach, anchors=inferred.anchors if within else None
+                    inferred, reach=reach, anchors=None if in_gap else inferred.anchors
                 )
-        return self.replace(parameters=parameters, inferred=inferred)
+        bare = self._bare - {name for name, s in ranges.items() if not isinstance(s, tuple)}
+        return self.replace(parameters=parameters, inferred=inferred, _bare=bare)
 
     def constrain(self, *texts: str) -> "Space":
         """The space with further constraints."""
@@ -143,7 +155,11 @@ class Space:
             return self
         if not isinstance(search, Space):
             raise InputError(f"space must be a Space, not {type(search).__name__}.")
-        merged = self.bound(**search.parameters)
+        statements: dict[str, Any] = {
+            name: (kind.low, kind.high) if isinstance(kind, Real) and name in search._bare else kind
+            for name, kind in search.parameters.items()
+        }
+        merged = self.bound(**statements)
         prior = self.prior if search.prior is None else search.prior
         if (
             search.prior is not None
@@ -204,6 +220,11 @@ class Space:
                 values = np.array(kind.labels, object)[values.round().astype(int)]
             elif isinstance(kind, Integer) and (values == values.round()).all():
                 values = values.astype(int)
+            else:  # A choice or a bound comes back to the last digit.
+                for end in (ends := np.unique(kind.pieces)):
+                    values = np.where(
+                        abs(values - end) <= 4e-16 * abs(ends).max() * (not kind.log), end, values
+                    )
             columns[name] = values
         return pd.DataFrame(columns).infer_objects()
 
@@ -252,6 +273,11 @@ def _about(name: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"Parameter {name!r}: {error}") from None
+
+
+def _has_fraction(statement: Any) -> bool:
+    values = statement if isinstance(statement, tuple | list) else [statement]
+    return any(isinstance(value, float) and value % 1 > 0 for value in values)
 
 
 def _rebound(old: Parameter, statement: Any) -> Parameter:

@@ -46,6 +46,7 @@ class Target:
     grid: Float[np.ndarray, " m"] | None
     _band: Band | None
     _stretches: tuple[Stretch, ...] = ()
+    _reordered = False
 
     def __init__(self, curve: Any, tolerance: Any, grid: Any = None):
         curve = _as_curve(curve, "The target curve")
@@ -102,6 +103,7 @@ class Target:
             if (band.lower == band.upper)[band.binding].all():
                 raise InputError("The band has no width. Give a tolerance above 0.")
         self.curve, self.grid, self._band = curve[order], grid, band
+        self._reordered = bool((np.diff(order) < 0).any())
 
     @property
     def band(self) -> Band:
@@ -172,8 +174,8 @@ class Target:
         if grid is not None:
             grid, order = as_grid(grid, curves.shape[-1], "the curves")
             return self.on(grid).contains(curves[..., order])
-        if self._stretches or curves.shape[-1] != len(self.curve):
-            raise InputError("The curves are not on the target's own grid. Give their grid.")
+        if self._stretches or self._reordered or curves.shape[-1] != len(self.curve):
+            raise InputError("The curves may not be on the target's own, rising grid. Give theirs.")
         return self.band.contains(curves)
 
     def _spans(self) -> list[tuple[float, float]]:
@@ -208,13 +210,18 @@ class Target:
                 )
         if self._stretches or self.grid is None:
             return
-        # A feature between two of the model's points: no curve through the band there meets it.
+        # A feature between two of the model's points: an edge far tighter there than at either.
         within = (self.grid >= grid[0]) & (self.grid <= grid[-1])
         right = np.searchsorted(grid, self.grid[within]).clip(0, len(grid) - 1)
         left = (right - 1).clip(0)
-        lost = (self.lower[within] > np.maximum(band.upper[left], band.upper[right])) | (
-            self.upper[within] < np.minimum(band.lower[left], band.lower[right])
-        )
+        width = self.upper - self.lower
+        allowed = np.where(np.isfinite(width), width, 0.1 * np.ptp(self.curve))
+        if len(self.curve) > 2 * len(grid):  # A dense, measured target's scatter is no feature.
+            allowed += 5 * np.median(abs(np.diff(self.curve, 2)))
+        lost = np.zeros(within.sum(), bool)
+        for sign, own, held in ((1, self.lower, band.lower), (-1, self.upper, band.upper)):
+            tightest = np.maximum(sign * held[left], sign * held[right])
+            lost |= (sign * own - allowed)[within] > tightest
         if lost.any():
             raise InputError(
                 f"Near x = {self.grid[within][lost][0]:g} the target has a feature that falls "
@@ -227,7 +234,10 @@ class Target:
         if self._stretches or self.grid is None or len(grid) <= 2:
             return False
         held, reach = band.binding.sum(), abs(self.grid).max() / abs(grid).max()
-        return bool(self.band.binding.sum() > 2 * held and (held <= 2 or reach < 0.025))
+        own = self.band.binding.sum()
+        return bool(
+            (held <= 2 and own > 2 * held) or (own > 4 and max(reach, held / len(grid)) < 0.025)
+        )
 
     def __repr__(self) -> str:
         span = "" if self.grid is None else f", x from {self.grid[0]:g} to {self.grid[-1]:g}"

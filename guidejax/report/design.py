@@ -85,7 +85,9 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
             variety = metrics.vendi_score(result.designs.iloc[:1000], runs.designs)
             cards["effectively distinct (Vendi score)"] = f"{variety:.1f}"
         figures |= {"ranges": plots.ranges_figure(result), "pairs": plots.pairs_figure(result)}
-    shown = table.iloc[:MOST_ROWS] if result.found else result.closest
+    # The verdict on a design comes first, where a wide table does not scroll it away.
+    order = np.roll(np.arange(table.shape[1]), table.shape[1] - result.designs.shape[1])
+    shown = table.iloc[:MOST_ROWS, order] if result.found else result.closest
     with warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes; the tables show it right.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import equinox as eqx
@@ -70,7 +70,7 @@ def _blank(leaf: np.ndarray, size: int) -> np.ndarray:
     return np.zeros((size, *leaf.shape[1:]), leaf.dtype)
 
 
-@cache
+@lru_cache(maxsize=256)
 def _compile(
     function: Callable[..., PyTree], vectorised: bool, structure: Any, leaves: tuple[Any, ...]
 ) -> Callable[..., PyTree]:

@@ -18,7 +18,7 @@ from guidejax.sampling.base import Density, Draws, Point, Sampler, float_type
 from guidejax.sampling.metropolis import metropolis, redraw
 
 SEGMENT = 25  # Draws between two updates of the progress bar.
-WALL = 0.03  # The softness of a constraint under gradients, as a share of its range.
+WALL = 0.06  # The softness of a constraint under gradients, as a share of its range.
 
 Positions = Float[Array, "chains d"]
 LogDensity = Callable[[Float[Array, " d"]], Float[Array, ""]]
@@ -127,5 +127,5 @@ def softened(density: Density, held: Float[Array, " d"]) -> LogDensity:
 
 
 def _soft(point: Point) -> Float[Array, ""]:
-    wall = optax.huber_loss(point.violation / WALL, delta=6.0)
+    wall = optax.huber_loss(point.violation / WALL, delta=3.0)
     return point.log_prior + point.log_likelihood - wall

@@ -1,5 +1,6 @@
 """Atomic writes: a reader sees the old file or the new one, never a part."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ def check_destination(path: FilePath, *, folder: bool, overwrite: bool) -> None:
     """Refuse, before any work is done, a place that cannot take the results."""
     path = Path(path)
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not os.access(nearest if nearest.is_dir() else nearest.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: permission is denied.")
     if nearest != path:
         if not nearest.is_dir():
             raise InputError(f"Cannot write {path}: {nearest} is a file, not a folder.")

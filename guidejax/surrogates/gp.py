@@ -84,9 +84,10 @@ class TrainedGP(Predictor):
             squared = ((features * self.rates - self.anchors) ** 2).sum(-1)
             basis = _kernel(squared, jnp) @ self.whiten
             mean = self.centre + basis @ self.weights @ self.loadings
-            variance = self.signal * (jnp.maximum(1 - basis**2 @ self.explained, 0) + self.noise)
-            std = jnp.sqrt(variance @ self.loadings**2 + self.unexplained + 1e-12)
-        return Moments(mean, std, jnp.zeros((0, len(mean)), mean.dtype))
+            doubt = self.signal * jnp.maximum(1 - basis**2 @ self.explained, 1e-7)
+            noise = (self.signal * self.noise) @ self.loadings**2 + self.unexplained
+        # The doubt grows away from the runs. As spread, calibration cannot trade it for a constant.
+        return Moments(mean, jnp.sqrt(noise + 1e-12), jnp.sqrt(doubt)[:, None] * self.loadings)
 
 
 def _kernel(squared: Any, xp: ModuleType) -> Any:

@@ -10,6 +10,8 @@ RUNS = {
     "real_data": ([], "forest"),
     "main_job": ([], "peak GB"),
     "extrapolation": ([], "came true"),
+    "nacre_simulator": ([], "Converged"),
+    "thermal_solver": ([], "scikit-fem"),
     "nacre_speed": ([], "× emcee"),
     "nacre_paper": (
         ["--methods", "guidejax, MLP", "paper's recipe", "GA, guidejax's MLP", "diffusion"],

@@ -80,10 +80,10 @@ def test_extrapolation_reaches_beyond_the_data_and_says_how_far(model, simulate)
     ).found
 
 
-def test_a_needle_in_20_dimensions_is_found():
+def test_a_needle_in_20_dimensions_is_found_even_with_no_uncertainty():
     space = gj.Space({f"x{i}": (0, 1) for i in range(20)})
     model = gj.Model.from_function(
-        lambda x: (x[:10] + x[10:] ** 2, 1e-7 * jnp.eye(10)), space, range(10)
+        lambda x: (x[:10] + x[10:] ** 2, jnp.zeros((10, 10))), space, range(10)
     )
     result = gj.design(model, gj.Target(np.full(10, 0.7), 0.02), 5, sampler=gj.SMC(512, moves=12))
     assert result.probability.min() > 0.9

@@ -126,3 +126,22 @@ def test_unusable_data_is_refused(runs):
         gj.fit(gj.Dataset(runs.designs, np.ones((120, 3))))
     with pytest.raises(gj.InputError, match="instance"):
         gj.fit(runs, gj.MLP)
+
+
+def test_a_gp_on_a_dozen_runs_knows_what_it_has_not_seen():
+    scores = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        a = rng.random((12, 1))
+        model = gj.fit(gj.Dataset(a, 2 * a + rng.normal(0, 0.02, a.shape)), gj.GP())
+        prediction = model.predict([[1.6], [2.9]])
+        scores.append(abs(prediction.mean - [[3.2], [5.8]]) / prediction.std)
+    assert np.max(scores) < 3
+
+
+def test_a_falling_grid_cannot_mirror_a_target(runs):
+    falling = runs.grid[::-1]
+    model = gj.fit(gj.Dataset(runs.designs, runs.responses, falling), gj.GP())
+    assert gj.probability(model, gj.Target(runs.responses[0], 0.1, falling), runs.designs[:1]) > 0.9
+    with pytest.raises(gj.InputError, match="back to front"):
+        gj.probability(model, gj.Target(runs.responses[0], 0.1), runs.designs[:1])

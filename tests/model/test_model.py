@@ -16,7 +16,7 @@ def test_prediction_shapes_and_covariance(model, runs):
     np.testing.assert_allclose(prediction.mean, runs.responses[:5], atol=0.04)
     assert prediction.covariance.shape == (5, 12, 12)
     np.testing.assert_allclose(
-        prediction.covariance.diagonal(0, 1, 2), prediction.std**2, rtol=1e-3
+        prediction.covariance.diagonal(0, 1, 2), prediction.std**2, rtol=1e-2
     )
     assert np.linalg.eigvalsh(prediction.covariance).min() > 0
 

@@ -60,7 +60,7 @@ def test_a_capped_total_is_found(rng):
 
 def test_designs_stay_near_runs_that_lie_on_a_ring(rng):
     turn = rng.uniform(0, 2 * np.pi, 300)
-    draws = inferred(x=np.cos(turn), y=np.sin(turn)).sample(300)
+    draws = inferred(x=np.cos(turn), y=np.sin(turn)).bound(x=(-1.01, 0.5)).sample(300)
     assert abs(np.hypot(draws.x, draws.y) - 1).max() < 0.2
 
 
@@ -70,6 +70,16 @@ def test_widening_respects_sign_and_the_users_bounds(rng):
     assert (wide["a"].low, wide["a"].high) == pytest.approx((0, a.mean() + 4 * a.std()))
     assert wide["b"].low == pytest.approx(b.mean() - 3 - 4 * b.std())
     assert wide["c"] == gj.Real(2, 3)
+
+
+def test_an_inferred_integer_gives_way(rng):
+    space = inferred(thickness=rng.integers(1, 5, 50))
+    assert set(space.fix(thickness=1.5).sample(3).thickness) == {1.5}
+    assert space.bound(thickness=(2, None)).widen().parameters["thickness"].pieces[0][1] > 4
+    celsius = rng.uniform(0, 200, 60)
+    twins = inferred(c=celsius.round(), f=(1.8 * celsius + 32).round()).sample(100)
+    assert np.ptp(twins.c) > 150
+    np.testing.assert_allclose(twins.f, 1.8 * twins.c + 32, atol=1.5)
 
 
 def test_identical_designs_share_a_group_and_the_grid_is_sorted():

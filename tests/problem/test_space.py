@@ -89,6 +89,23 @@ def test_new_spaces_from_old():
     assert MIXED.parameters["a"] == gj.Real(0, 1)
 
 
+def test_a_search_range_keeps_the_kind_and_invents_no_choice():
+    search = gj.Space({"layers": (2, 3), "gauge": (0, 4), "angle (°)": (0, 30)})
+    draws = MIXED.narrow(search).sample(200)
+    assert (set(draws.layers), set(draws.gauge)) == ({2, 3}, {1, 2})
+    assert not draws["angle (°)"].between(0, 20, "neither").any()
+    assert set(gj.Space({"t": [0.3, 0.9, 1.7]}).sample(50).t) == {0.3, 0.9, 1.7}
+
+
+def test_an_equality_is_solved_for_a_parameter_that_can_take_it():
+    blend = gj.Space({"a": gj.Real(0, 70, gaps=[(0, 20)]), "b": (0, 60), "c": (0, 60)})
+    assert (blend.constrain("a + b + c == 100").sample(300).a == 0).mean() > 0.05
+    stack = gj.Space({"n": gj.Integer(2, 6), "L": (1, 10), "t": (1, 1.5)}, ["n == L / t"])
+    assert stack.sample(500).n.value_counts().min() > 70
+    plate = BOX.constrain("a == b * c").fix(a=0.2).sample(20)
+    np.testing.assert_allclose(plate.b * plate.c, 0.2)
+
+
 def test_designs_are_matched_by_name():
     table = pd.DataFrame({"note": ["x"], "C ": [3], "b": [2], "a": [1]})
     np.testing.assert_array_equal(BOX.vectors(table), [[1, 2, 3]])
@@ -104,7 +121,7 @@ def test_designs_are_matched_by_name():
         (lambda: gj.Real(0, 1, log=True), "above 0"),
         (lambda: BOX.constrain("a + b > 3").sample(1), "empty.*a \\+ b > 3"),
         (lambda: BOX.constrain("a == 0.2", "a == 0.3").sample(1), "empty"),
-        (lambda: BOX.constrain("a * b == 0.1").sample(1), "not linear"),
+        (lambda: BOX.constrain("a**2 + b**2 == 0.1").sample(1), "Cannot solve"),
         (lambda: BOX.constrain("a < z"), "z is not one of the parameters"),
         (lambda: BOX.constrain("a + b"), "comparison"),
         (lambda: BOX.constrain("a < "), "Cannot read"),

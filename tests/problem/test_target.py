@@ -27,6 +27,14 @@ def test_the_band_on_a_grid(target, lower, upper):
     np.testing.assert_allclose(target.on(GRID), [lower, upper], atol=1e-9)
 
 
+def test_coarse_log_and_noisy_targets_pass():
+    fine, log = np.linspace(0, 1, 2000), np.geomspace(1, 1e5, 100)
+    assert gj.Target([0, 100], 0.1, [0, 1]).contains(100 * fine, fine)
+    assert gj.Target(np.ones(200), 1, np.linspace(1, 1000, 200)).on(log).binding.sum() == 60
+    noisy = np.random.default_rng(0).normal(0, 0.03, 2000)
+    assert gj.Target(noisy, 0.05, fine).on(np.linspace(0, 1, 100)).binding.all()
+
+
 def test_contains():
     target = gj.Target([0, 4], 0.5, [0, 4])
     curves = np.stack([GRID + 0.4, GRID + (GRID == 2), GRID * np.nan])
@@ -37,6 +45,9 @@ def test_contains():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
+        (lambda: gj.Target.between([0, 0, 1, 0, 0], None, [0, 1, 1.5, 2, 4]).on(GRID), "between"),
+        (lambda: gj.Target([0] * 5, [1, 1, 0.01, 1, 1], [0, 1, 1.5, 2, 4]).on(GRID), "between"),
+        (lambda: gj.Target([1, 2], 1, [9, 8]).contains([1, 2]), "rising"),
         (lambda: gj.Target([1, 2], -1), "negative"),
         (lambda: gj.Target([1, 2], "-5%"), "negative"),
         (lambda: gj.Target([1, 2], 0), "no width"),
