@@ -1,5 +1,7 @@
 """Effective samples a second for each sampler, by dimension and band width."""
 
+import sys
+
 import numpy as np
 from scipy.stats import hmean
 
@@ -37,9 +39,12 @@ def main(argv=None):
             row = {"d": dimension, "band": band}
             for name in ["SMC"] if options.quick else options.samplers:
                 target = gj.Target(curve, tolerance)
-                ess, seconds, r_hat = effective_rate(model, target, SAMPLERS[name], 3)
+                ess, seconds, r_hat = effective_rate(
+                    model, target, SAMPLERS[name], 3 if dimension == 10 else 2
+                )
                 row[name] = f"{ess / seconds:,.0f} ({seconds:.1f} s, R-hat {r_hat:.2f})"
             rows.append(row)
+            print(row, file=sys.stderr)
     show(rows)
 
 

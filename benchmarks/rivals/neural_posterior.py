@@ -9,6 +9,7 @@ from sbi.neural_nets import posterior_nn
 from sbi.neural_nets.embedding_nets import FCEmbedding
 
 STRESS = 150.0
+torch.set_num_threads(1)  # The flow is too small for more to help.
 
 
 class NoLog:

@@ -12,8 +12,8 @@ from guidejax.errors import InputError, require_count
 from guidejax.model.model import Model
 from guidejax.model.validation import calibration_error, reliability
 from guidejax.problem.arrays import as_floats
+from guidejax.problem.columns import as_frame
 from guidejax.problem.parameters import Real
-from guidejax.problem.space import as_frame
 from guidejax.problem.spacing import squared_distances
 from guidejax.problem.target import Target
 

@@ -9,8 +9,9 @@ from jaxtyping import Float, Int
 
 from guidejax.errors import InputError
 from guidejax.problem.arrays import MAX_CURVE_POINTS, as_floats, as_grid
+from guidejax.problem.columns import as_frame
 from guidejax.problem.inference import infer_space
-from guidejax.problem.space import MAX_PARAMETERS, Space, as_frame
+from guidejax.problem.space import MAX_PARAMETERS, Space
 
 MAX_VALUES = 100_000_000
 

@@ -48,6 +48,7 @@ class Prior(eqx.Module):
             values = vector[np.array(positions)]
             # Traced, NumPyro does not check the support, and `Uniform` is finite outside it.
             support: Any = factor.support
+            values = values.round().astype(int) if support.is_discrete else values
             inside = support(values)
             safe = jnp.where(inside, values, support.feasible_like(values))
             total += jnp.where(inside.all(), factor.log_prob(safe).sum(), -jnp.inf)

@@ -11,8 +11,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from guidejax.errors import InputError, require_count
+from guidejax.problem.columns import as_frame, match, to_column, to_numbers
 from guidejax.problem.constraints import Clause, parse
-from guidejax.problem.parameters import Categorical, Integer, Parameter, Real, as_parameter, is_log
+from guidejax.problem.parameters import Categorical, Parameter, Real, as_parameter
 
 MAX_PARAMETERS = 500
 
@@ -110,9 +111,7 @@ class Space:
                 raise InputError(f"{name!r} is not one of the parameters, {', '.join(self.names)}.")
             old = parameters[name]
             if inferred and name in inferred.reach and _has_fraction(statement):
-                old = Real(
-                    *astuple(old)
-                )  # Whole numbers in the data were only a guess at its kind.
+                old = Real(*astuple(old))  # That it is an integer was only a guess.
             with _about(name):
                 new = parameters[name] = _rebound(old, statement)
             if inferred and isinstance(old, Real) and isinstance(new, Real):
@@ -209,23 +208,13 @@ class Space:
         columns = []
         for name, kind in self.parameters.items():
             with _about(name):
-                columns.append(_numbers(table[_match(name, table.columns)], kind))
+                columns.append(to_numbers(table[match(name, table.columns)], kind))
         return np.stack(columns, axis=1)
 
     def frame(self, vectors: Float[np.ndarray, "n d"]) -> pd.DataFrame:
         """The inverse of `vectors`."""
-        columns: dict[str, Any] = {}
-        for (name, kind), values in zip(self.parameters.items(), vectors.T, strict=True):
-            if isinstance(kind, Categorical):
-                values = np.array(kind.labels, object)[values.round().astype(int)]
-            elif isinstance(kind, Integer) and (values == values.round()).all():
-                values = values.astype(int)
-            else:  # A choice or a bound comes back to the last digit.
-                for end in (ends := np.unique(kind.pieces)):
-                    values = np.where(
-                        abs(values - end) <= 4e-16 * abs(ends).max() * (not kind.log), end, values
-                    )
-            columns[name] = values
+        pairs = zip(self.parameters.items(), vectors.T, strict=True)
+        columns = {name: to_column(values, kind) for (name, kind), values in pairs}
         return pd.DataFrame(columns).infer_objects()
 
     def describe(self) -> list[str]:
@@ -239,32 +228,6 @@ class Space:
 
     def __repr__(self) -> str:
         return "Space(\n" + "".join(f"  {line}\n" for line in self.describe()) + ")"
-
-
-def as_frame(designs: Any, names: tuple[str, ...] | None = None) -> pd.DataFrame:
-    """Any form of designs as a table with distinct text names. Arrays take `names`, or x1, x2..."""
-    if isinstance(designs, pd.Series):
-        designs = designs.to_frame().T
-    try:
-        if isinstance(designs, Mapping):
-            designs = pd.DataFrame({name: np.atleast_1d(v) for name, v in designs.items()})
-        elif isinstance(designs, list) and designs and isinstance(designs[0], Mapping):
-            designs = pd.DataFrame(designs)
-    except ValueError as error:
-        raise InputError(f"The designs do not make a table ({error}).") from None
-    if not isinstance(designs, pd.DataFrame):
-        array = np.asarray(designs) if hasattr(designs, "shape") else np.array(designs, object)
-        if array.ndim == 1 and names:
-            array = array[:, None] if len(names) == 1 else array[None]
-        if array.ndim != 2 or (names and array.shape[1] != len(names)):
-            wanted = f"(n, {len(names)}), for {', '.join(names)}" if names else "(runs, parameters)"
-            raise InputError(f"The designs have shape {array.shape}, but must be {wanted}.")
-        designs = pd.DataFrame(array, columns=names or [f"x{i + 1}" for i in range(array.shape[1])])
-    designs = designs.rename(columns=str).reset_index(drop=True).infer_objects()
-    if designs.columns.has_duplicates:
-        name = designs.columns[designs.columns.duplicated()][0]
-        raise InputError(f"The designs have more than one column named {name!r}.")
-    return designs
 
 
 @contextmanager
@@ -293,32 +256,3 @@ def _rebound(old: Parameter, statement: Any) -> Parameter:
         if isinstance(statement, Real)
         else replace(old, low=new.low, high=new.high, gaps=new.gaps)
     )
-
-
-def _spelling(text: Any) -> str:
-    return str(text).strip().casefold()
-
-
-def _match(name: str, columns: pd.Index) -> str:
-    alike = [name] if name in columns else [c for c in columns if _spelling(c) == _spelling(name)]
-    if len(alike) != 1:
-        shown = ", ".join(columns[:12]) + (", ..." if len(columns) > 12 else "")
-        raise InputError(f"The designs have no column of that name, only {shown}.")
-    return alike[0]
-
-
-def _numbers(column: pd.Series, kind: Parameter) -> Float[np.ndarray, " n"]:
-    if isinstance(kind, Categorical):
-        exact = {str(label): index for index, label in enumerate(kind.labels)}
-        loose = {_spelling(label): index for label, index in exact.items()}
-        codes = [exact.get(str(cell), loose.get(_spelling(cell), np.nan)) for cell in column]
-        values, wanted = np.array(codes, float), f"one of {list(kind.labels)}"
-    else:
-        values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-        wanted = "a number above 0" if is_log(kind) else "a finite number"
-    bad = ~np.isfinite(values) | (is_log(kind) & (values <= 0))
-    if bad.any():
-        row = bad.argmax()
-        cell = "NaN" if pd.isna(column.iloc[row]) else repr(str(column.iloc[row]))
-        raise InputError(f"Row {row} (counting from 0) holds {cell}, which is not {wanted}.")
-    return values

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from guidejax.errors import InputError
-from guidejax.problem.space import as_frame
+from guidejax.problem.columns import as_frame
 from guidejax.readers.curves import Curve, read_curve
 from guidejax.readers.limits import require_small_file
 from guidejax.readers.messages import listed

@@ -79,6 +79,13 @@ def test_a_prior_is_cut_to_the_bounds():
     assert draws.b.between(0.2, 0.4).all()
 
 
+def test_a_prior_over_labels():
+    space = gj.Space(
+        {"metal": ["Au", "Ag"]}, prior={"metal": dist.Categorical(np.array([0.8, 0.2]))}
+    )
+    assert (space.sample(2000).metal == "Au").mean() == pytest.approx(0.8, abs=0.04)
+
+
 def test_new_spaces_from_old():
     space = MIXED.fix(a=0.5, metal="Ag").bound(rate=(0.1, None), layers=(2, 9))
     draws = space.sample(200)
