@@ -39,9 +39,8 @@ def main(argv=None):
             row = {"d": dimension, "band": band}
             for name in ["SMC"] if options.quick else options.samplers:
                 target = gj.Target(curve, tolerance)
-                ess, seconds, r_hat = effective_rate(
-                    model, target, SAMPLERS[name], 3 if dimension == 10 else 2
-                )
+                seeds = 3 if dimension == 10 else 2  # More parameters pool more evidence.
+                ess, seconds, r_hat = effective_rate(model, target, SAMPLERS[name], seeds)
                 row[name] = f"{ess / seconds:,.0f} ({seconds:.1f} s, R-hat {r_hat:.2f})"
             rows.append(row)
             print(row, file=sys.stderr)
