@@ -27,7 +27,7 @@ def command(label, folder, *words):
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
     environment.pop("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", None)
     start = time.perf_counter()
-    with subprocess.Popen(program, cwd=folder, env=environment, stdout=sys.stderr) as process:
+    with subprocess.Popen(program, cwd=folder, env=environment, stdout=sys.__stderr__) as process:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:

@@ -51,7 +51,9 @@ def unseen_figure(table, colours):
 def beyond_figure(study, analyses):
     """Figs. 4, 5a and 6a."""
     figure = Figure((11, 3), layout="constrained")
-    for axes, (name, analysis) in zip(figure.subplots(1, 4), analyses.items(), strict=False):
+    names = [name for name in study.named if name in analyses]
+    for axes, name in zip(figure.subplots(1, 4), names, strict=False):
+        analysis = analyses[name]
         band, runs = study.named[name].on(nacre.STRAIN), study.runs.responses
         shown = (3.2 if band.binding[-1] else 0.8) >= nacre.STRAIN
         strain = nacre.STRAIN[shown]

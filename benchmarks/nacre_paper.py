@@ -88,19 +88,20 @@ class Study:
             ]
             table["converged"] = np.isfinite(curves).all(1)
             table.to_csv(path, index=False)
-        return pd.read_csv(path).assign(method=method)
+        kinds = dict.fromkeys(["draw", "feasible", "converged"], bool) | {"claim": float}
+        return pd.read_csv(path, dtype=kinds | dict.fromkeys(NAMES, float)).assign(method=method)
 
     def vendi(self, table):
         return gj.metrics.vendi_score(table[NAMES], self.runs.designs)
 
-    def unseen_row(self, table):
+    def unseen_row(self, method, table):
         designs, draws = table[~table.draw], table[table.draw]
 
         def variety(rows):
             return np.mean([self.vendi(part) for _, part in rows.groupby("target")] or [np.nan])
 
         return {
-            "method": table.method.iloc[0],
+            "method": method,
             "designs": len(designs),
             "feasible, %": 100 * designs.feasible.mean(),
             "worst target, %": 100 * designs.groupby("target").feasible.mean().min(),
@@ -153,7 +154,7 @@ def main(argv=None):
         study = Study(folder, options.quick)
         unseen = [study.trial(method, beyond=False) for method in options.methods]
         beyond = pd.concat(study.trial(method, beyond=True) for method in options.methods)
-    show(map(study.unseen_row, unseen), "Unseen targets")
+    show(map(study.unseen_row, options.methods, unseen), "Unseen targets")
     rows = [
         study.beyond_row(name, method, beyond[(beyond.target == name) & (beyond.method == method)])
         for name in (["brittle"] if options.quick else BEYOND + IMPOSSIBLE)

@@ -15,11 +15,11 @@ import equinox as eqx
 import jax
 import numpy as np
 from blackjax.diagnostics import effective_sample_size
-from scipy.stats import hmean, multivariate_normal
+from scipy.stats import hmean
+from scipy.stats._qmvnt import _qmvn
 
 import guidejax as gj
 from benchmarks.harness import arguments, show, timed
-from benchmarks.likelihood import FEWEST
 from benchmarks.rivals import paper_recipe
 from benchmarks.sampling import effective_rate
 from guidejax import nacre
@@ -33,19 +33,22 @@ except ImportError:
 WALKERS = 32
 
 
-def integrate(lower, upper, covariance, points):
-    """SciPy's fastest routine, without the points that are free or certain."""
-    asked = np.isfinite(lower) & (covariance.diagonal() > 0)
-    lower, upper, covariance = lower[asked], upper[asked], covariance[np.ix_(asked, asked)]
-    if mvnun is None:
-        settings = {"allow_singular": True, "maxpts": points, "lower_limit": lower}
-        return multivariate_normal.cdf(upper, None, covariance, **settings)
-    return mvnun(lower, upper, np.zeros(len(lower)), covariance, points)[0]
+def lattice(lower, upper, covariance):
+    """What `multivariate_normal.cdf` runs from SciPy 1.16 on, at its fewest points."""
+    return _qmvn(20, covariance, lower, upper, np.random.default_rng(0))
 
 
-def seconds_each(gaussian, designs, points):
+def fortran(points):
+    return lambda lower, upper, covariance: mvnun(lower, upper, 0 * lower, covariance, points)
+
+
+def seconds_each(gaussian, designs, integrate):
+    """For one likelihood, without the points that are free or certain."""
+
     def likelihood(design):
-        return integrate(*(np.asarray(x, float) for x in gaussian(design)), points)
+        lower, upper, covariance = (np.asarray(x, float) for x in gaussian(design))
+        asked = np.isfinite(lower) & (covariance.diagonal() > 0)
+        return integrate(lower[asked], upper[asked], covariance[np.ix_(asked, asked)])
 
     likelihood(designs[0])
     return np.mean([timed(likelihood, design)[1] for design in designs])
@@ -70,11 +73,8 @@ def recipe_rate(model, target, quick):
     if not len(chain):
         return np.nan, np.nan
     visited = chain[:: len(chain) // (2 if quick else 12)]
-    cost = seconds_each(
-        lambda x: paper_gaussian(network, band, x),
-        visited,
-        paper_recipe.MVNUN_POINTS // (100 if quick else 1),
-    )
+    integrate = lattice if quick else fortran(paper_recipe.MVNUN_POINTS)
+    cost = seconds_each(lambda x: paper_gaussian(network, band, x), visited, integrate)
     return chain_ess(chain[None]) / (evaluations * cost), cost
 
 
@@ -103,7 +103,10 @@ def emcee_rate(model, target, steps):
         emcee.State(starts.to_numpy(), random_state=np.random.RandomState(0).get_state()), steps
     )
     chains = sampler.get_chain().swapaxes(0, 1)
-    cost = seconds_each(lambda x: own_gaussian(posterior, x), chains[:, -1], FEWEST)
+    routines = [lattice, *([fortran(1)] if mvnun else [])]
+    cost = min(
+        seconds_each(lambda x: own_gaussian(posterior, x), chains[:12, -1], r) for r in routines
+    )
     return chain_ess(chains) / (sum(evaluations) * cost), cost
 
 

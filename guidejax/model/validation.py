@@ -64,7 +64,9 @@ class Validation:
 
     @property
     def verdict(self) -> str:
-        explains = f"the model explains {max(self.explained, 0):.1%} of how the curves differ"
+        explains = (
+            f"the model explains {np.clip(self.explained, 0, 0.999):.1%} of how the curves differ"
+        )
         if self.usable:
             return f"The data supports design: {explains}."
         return (
