@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from guidejax.cli import options as shared
-from guidejax.cli.options import optional
+from guidejax.cli.groups import CurveFile, SpaceEdits, grouped
 from guidejax.storage.files import check_destination
 
 if TYPE_CHECKING:
@@ -23,32 +23,20 @@ class Method(StrEnum):
     random_walk = "random-walk"
 
 
+@grouped
 def design(
     model_file: shared.ModelFile,
     target_file: Annotated[Path, typer.Argument(metavar="TARGET", help="The wanted curve.")],
     output: shared.Folder,
-    tolerance: Annotated[str | None, optional("A number, or a share of the peak: 10%.")] = None,
+    *,
+    tolerance: shared.Tolerance = None,
     n: shared.Count = 100,
-    crop: Annotated[
-        bool, typer.Option("--crop", help="Drop what the target asks beyond the model's grid.")
-    ] = False,
-    extrapolate: Annotated[
-        bool, typer.Option("--extrapolate", help="Search beyond the data, to mean ± 4σ.")
-    ] = False,
+    crop: shared.Crop = False,
+    extrapolate: shared.Extrapolate = False,
     min_probability: Annotated[float, typer.Option(help="Return no design under this.")] = 0.01,
     sampler: Method = Method.smc,
-    bound: shared.Bound = None,
-    fix: shared.Fix = None,
-    constraint: shared.Constraint = None,
-    release: shared.Release = False,
-    x: shared.X = None,
-    y: shared.Y = None,
-    branch: shared.Branch = None,
-    sheet: shared.Sheet = None,
-    lines: shared.Lines = None,
-    separator: shared.Separator = None,
-    decimal: shared.Decimal = None,
-    encoding: shared.Encoding = None,
+    edits: SpaceEdits,
+    layout: CurveFile,
     seed: shared.Seed = 0,
     force: shared.Force = False,
 ) -> None:
@@ -59,14 +47,11 @@ def design(
     import guidejax as gj
     from guidejax.cli.spaces import edited
 
-    target = gj.read_target(
-        target_file, tolerance, x=x, y=y, branch=branch, sheet=sheet, lines=lines,
-        separator=separator, decimal=decimal, encoding=encoding,
-    )  # fmt: skip
+    target = gj.read_target(target_file, tolerance, **vars(layout))
     model = gj.load(model_file)
     if crop:
         target = target.crop(model.grid[0], model.grid[-1])
-    space = edited(model.space, bound, fix, constraint, release)
+    space = edited(model.space, edits)
     band = target.on(model.grid)
     typer.echo(f"Model: {shared.describe_grid(model.grid)}.")
     for line in (space.widen() if extrapolate else space).describe():

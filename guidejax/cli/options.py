@@ -1,6 +1,7 @@
 """Options and exit codes that several commands share."""
 
 import warnings
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,22 +19,30 @@ def optional(text: str) -> Any:
     return typer.Option(help=text, show_default=False)
 
 
-# How a file was saved. Each is needed only when a message asks for it.
-Sheet = Annotated[str | None, optional("A workbook's sheet.")]
-Lines = Annotated[str | None, optional("The table's lines with its header, such as 12:240.")]
-Separator = Annotated[str | None, optional("One character, tab or space.")]
-Decimal = Annotated[str | None, optional("The decimal mark.")]
-Encoding = Annotated[str | None, optional("Such as cp1252.")]
-X = Annotated[str | None, optional("The column of x, by name or 0-based index.")]
-Y = Annotated[str | None, optional("The column of y.")]
-Branch = Annotated[str | None, optional("Of a loop, keep loading, unloading or all.")]
+class Kind(StrEnum):
+    auto = "auto"
+    mlp = "mlp"
+    gp = "gp"
+    lstm = "lstm"
+    paper = "paper"
 
-Bound = Annotated[list[str] | None, optional("NAME=LOW:HIGH, or NAME=A,B for choices. Repeatable.")]
-Fix = Annotated[list[str] | None, optional("NAME=VALUE. Repeatable.")]
-Constraint = Annotated[list[str] | None, optional("Such as 'a / b < c'. Repeatable.")]
-Release = Annotated[
-    bool, typer.Option("--release", help="Drop the relations and gaps inferred from the runs.")
+    def surrogate(self) -> Any:
+        import guidejax as gj
+
+        if self is Kind.paper:
+            return gj.LSTM.paper()
+        return None if self is Kind.auto else getattr(gj, self.upper())()
+
+
+Surrogate = Annotated[Kind, typer.Option(help="auto chooses by held-out score.")]
+Tolerance = Annotated[str | None, optional("A number, or a share of the peak: 10%.")]
+Crop = Annotated[
+    bool, typer.Option("--crop", help="Drop what the target asks beyond the curves' grid.")
 ]
+Extrapolate = Annotated[
+    bool, typer.Option("--extrapolate", help="Search beyond the data, to mean ± 4σ.")
+]
+Runs = Annotated[Path, typer.Argument(help="A table, workbook, folder or .npz of runs.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .gjx file from `fit`.")]
 Count = Annotated[int, typer.Option("-n", min=1, help="How many designs.")]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]

@@ -1,19 +1,14 @@
 """`--bound`, `--fix`, `--constraint` and `--release`, applied to a space."""
 
+from guidejax.cli.groups import SpaceEdits
 from guidejax.errors import InputError
 from guidejax.problem.parameters import Categorical
 from guidejax.problem.space import Space
 
 
-def edited(
-    space: Space,
-    bounds: list[str] | None,
-    fixes: list[str] | None,
-    constraints: list[str] | None,
-    release: bool,
-) -> Space:
-    space = space.release() if release else space
-    for text in bounds or ():
+def edited(space: Space, edits: SpaceEdits) -> Space:
+    space = space.release() if edits.release else space
+    for text in edits.bound or ():
         name, value = _split(space, text, "--bound NAME=LOW:HIGH")
         if ":" in value and not space.labels[name]:
             ends = [_value(space, name, end) if end.strip() else None for end in value.split(":")]
@@ -21,10 +16,10 @@ def edited(
         else:
             choices = [_value(space, name, choice) for choice in value.split(",")]
             space = space.bound(**{name: choices})
-    for text in fixes or ():
+    for text in edits.fix or ():
         name, value = _split(space, text, "--fix NAME=VALUE")
         space = space.fix(**{name: _value(space, name, value)})
-    return space.constrain(*constraints or ())
+    return space.constrain(*edits.constraint or ())
 
 
 def _split(space: Space, text: str, form: str) -> tuple[str, str]:
