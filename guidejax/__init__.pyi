@@ -8,6 +8,10 @@ from .inverse.posterior import Posterior as Posterior
 from .inverse.posterior import posterior as posterior
 from .inverse.probability import probability as probability
 from .inverse.result import Result as Result
+from .loop.command import Command as Command
+from .loop.proposal import propose as propose
+from .loop.refinement import refine as refine
+from .loop.result import Refinement as Refinement
 from .model.fitting import fit as fit
 from .model.model import Model as Model
 from .model.saving import load as load
@@ -18,6 +22,7 @@ from .problem.space import Space as Space
 from .problem.target import Target as Target
 from .readers.runs import read_dataset as read_dataset
 from .readers.targets import read_target as read_target
+from .runtime.hosts import on_this_host as on_this_host
 from .sampling.base import Draws as Draws
 from .sampling.base import Sampler as Sampler
 from .sampling.hmc import HMC as HMC

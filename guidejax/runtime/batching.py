@@ -1,6 +1,5 @@
-"""The one map that runs every batch: in chunks, over every core and device."""
+"""The one map that runs every batch: in chunks, over every core, device and host."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
@@ -12,7 +11,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree, UInt32
 
+from guidejax.runtime.compiling import jit
+from guidejax.runtime.hosts import Arrays, gather, own_share, sharing
+from guidejax.runtime.hosts import on_this_host as on_this_host
 from guidejax.runtime.progress import progress
+from guidejax.runtime.threads import cores, stop_if_abandoned
 
 # Callers size a chunk for a core's cache; an accelerator needs far more work to fill it.
 ACCELERATOR_WIDENING = 64
@@ -30,7 +33,8 @@ def batch_map(
     """Compute `function(item, *shared)` along the leading axis of `items`, as NumPy arrays.
 
     Every chunk has one shape, so a new number of items does not recompile; nor do new arrays in
-    `shared`, provided that `function` is not made anew for each call.
+    `shared`, provided that `function` is not made anew for each call. Under `jax.distributed`,
+    each process takes a stretch of the items, and all get the whole answer.
 
     Args:
         chunk: How many items one CPU core takes at a time. It bounds the memory.
@@ -39,30 +43,62 @@ def batch_map(
         vectorised: `function` takes a whole chunk (and its keys), and is not put under `vmap`.
         label: The text of a progress bar.
     """
+    stop_if_abandoned()
     items = jax.tree.map(np.asarray, items)
     count = len(jax.tree.leaves(items)[0])
-    devices = jax.local_devices()
-    if devices[0].platform != "cpu":
-        chunk = min(chunk * ACCELERATOR_WIDENING, 1 << (max(count, 1) - 1).bit_length())
-    size = chunk * len(devices)
     arrays, constants = eqx.partition((key, shared), eqx.is_array)
-    arrays = jax.device_put(arrays, _sharding())
     leaves, structure = jax.tree.flatten(constants)
     compiled = _compile(function, vectorised, structure, tuple(leaves))
+    if count <= chunk or not sharing():
+        return _map(compiled, items, range(count), arrays, chunk, label)
+    own = None
+
+    def work() -> Arrays:
+        nonlocal own
+        own = _map(compiled, items, own_share(count), arrays, chunk, label)
+        return {str(place): leaf for place, leaf in enumerate(jax.tree.leaves(own))}
+
+    parts = gather(work, (compiled.__name__, items, key, shared))
+    return _join([jax.tree.unflatten(jax.tree.structure(own), part.values()) for part in parts])
+
+
+def resident(tree: PyTree) -> PyTree:
+    """The tree with its arrays on this process's devices, so that no batch copies them again."""
+    arrays, rest = eqx.partition(tree, eqx.is_array)
+    return eqx.combine(jax.device_put(arrays, _sharding()), rest)
+
+
+def _map(
+    compiled: Callable[..., PyTree],
+    items: PyTree,
+    share: range,
+    arrays: PyTree,
+    chunk: int,
+    label: str | None,
+) -> PyTree:
+    """A stretch of the items, on this process's devices."""
+    devices = jax.local_device_count()
+    if jax.default_backend() != "cpu":
+        chunks_each = max(-(-len(share) // (chunk * devices)), 1)
+        chunk *= min(ACCELERATOR_WIDENING, 1 << (chunks_each - 1).bit_length())
+    size, arrays = chunk * devices, jax.device_put(arrays, _sharding())
     x64 = jax.enable_x64.value
 
     def run(start: int) -> PyTree:
-        indices = np.arange(start, start + size, dtype=np.uint32)
-        rows = np.minimum(indices, max(count - 1, 0))
-        part = jax.tree.map(lambda leaf: leaf[rows] if count else _blank(leaf, size), items)
+        indices, used = np.arange(start, start + size, dtype=np.uint32), share.stop - start
+        rows = np.minimum(indices, max(share.stop - 1, 0))
+        part = jax.tree.map(lambda leaf: leaf[rows] if len(leaf) else _blank(leaf, size), items)
         with jax.enable_x64(x64):  # The setting is local to a thread.
-            result = compiled(part, indices, arrays)
-        advance(min(size, count - start))
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[: count - start], result)
+            result = jax.device_get(compiled(part, indices, arrays))
+        advance(min(size, used))
+        return jax.tree.map(lambda leaf: leaf[:used], result)
 
-    starts = range(0, max(count, 1), size)
-    with progress(label, count) as advance:
-        parts = list(_threads().map(run, starts) if len(starts) > 1 else map(run, starts))
+    starts = share[::size] or [share.start]
+    with progress(label, len(share)) as advance:
+        return _join(list(_threads().map(run, starts) if len(starts) > 1 else map(run, starts)))
+
+
+def _join(parts: list[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
@@ -83,15 +119,17 @@ def _compile(
         def bound(*arguments: PyTree) -> PyTree:
             return function(*arguments, *shared)
 
-        return (bound if vectorised else jax.vmap(bound))(items, *keys)
+        # An accelerator's default keeps three digits, and a good model's error lies beyond them.
+        with jax.default_matmul_precision("highest"):
+            return (bound if vectorised else jax.vmap(bound))(items, *keys)
 
     on_device.__name__ = getattr(function, "__name__", "batch")
     sharding = _sharding()
     if sharding is None:
-        return jax.jit(on_device)
+        return jit(on_device)
     split, whole = PartitionSpec("items"), PartitionSpec()
     specs = (split, split, whole)
-    return jax.jit(
+    return jit(
         jax.shard_map(
             on_device, mesh=sharding.mesh, in_specs=specs, out_specs=split, check_vma=False
         )
@@ -107,5 +145,4 @@ def _sharding() -> NamedSharding | None:
 @cache
 def _threads() -> ThreadPoolExecutor:
     # XLA keeps a small kernel on one core, so a CPU's cores are filled with chunks instead.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(cores if jax.default_backend() == "cpu" else 2)
+    return ThreadPoolExecutor(cores() if jax.default_backend() == "cpu" else 2)

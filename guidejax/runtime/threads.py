@@ -1,0 +1,50 @@
+"""Running whole jobs side by side, so that one's host work overlaps another's compiled work."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar
+from threading import Event
+from typing import TypeVar
+
+import jax
+
+from guidejax.runtime.hosts import sharing
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+MOST_JOBS = 8  # Each has batches of its own, which fill further cores.
+
+_abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def side_by_side(job: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    """`job` for each item, on threads; or in turn, within a job or where hosts share batches."""
+    workers = min(len(items), MOST_JOBS, cores() + (jax.default_backend() != "cpu"))
+    if workers < 2 or _abandoned.get() or sharing():
+        return list(map(job, items))
+    x64, abandoned = jax.enable_x64.value, Event()
+
+    def run(item: Item) -> Answer:
+        _abandoned.set(abandoned)
+        with jax.enable_x64(x64):  # The setting is local to a thread.
+            return job(item)
+
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            return list(pool.map(run, items))
+        except BaseException:
+            abandoned.set()
+            raise
+
+
+def stop_if_abandoned() -> None:
+    """End a job whose caller has failed or was interrupted. A thread cannot be killed."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
