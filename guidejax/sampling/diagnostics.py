@@ -5,12 +5,14 @@ import jax.numpy as jnp
 from blackjax.diagnostics import effective_sample_size, potential_scale_reduction
 from jaxtyping import Array, Float
 
+from guidejax.runtime.compiling import jit
+
 MAX_R_HAT = 1.05
 LEAST_ESS = 100
 MAX_DIVERGENT = 0.02
 
 
-@jax.jit
+@jit
 def convergence(positions: Float[Array, "chains draws d"]) -> tuple[Array, Array]:
     """The worst split R-hat and effective sample size over the coordinates."""
     half = positions.shape[1] // 2

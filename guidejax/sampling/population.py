@@ -1,17 +1,16 @@
-"""Resampling a population of particles, and moving it until it forgets where it was."""
+"""Resampling a population of particles, and moving it until it forgets where it was.
+
+Proposing and accepting are a few per cent of the work, and are done on the host. The density is
+then compiled once, for the search and for every move.
+"""
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from blackjax.smc.resampling import systematic
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Bool, Float
 
-from guidejax.runtime.batching import batch_map
-from guidejax.runtime.seeds import next_key
-from guidejax.sampling.base import CHUNK, Density, Point, float_type
-from guidejax.sampling.metropolis import metropolis, or_redraw
+from guidejax.sampling.base import Density, Point
+from guidejax.sampling.metropolis import GIBBS_SHARE
 from guidejax.sampling.mixture import Mixture
 
 SWEEP = 3  # Steps between two looks at the population.
@@ -24,14 +23,11 @@ class Tuning(NamedTuple):
     fresh: float = 0.5
 
 
-_systematic = jax.jit(systematic, static_argnums=2)
-
-
 def resample(points: Point, weights: Float[np.ndarray, " n"], rng: np.random.Generator) -> Point:
-    """Relatives stay next to each other, which `move` and the diagnostics rely on."""
-    shares = (weights / weights.sum()).astype(float_type())
-    rows = np.asarray(_systematic(next_key(rng), shares, len(weights)))
-    return points.take(np.where(weights[rows] > 0, rows, weights.argmax()))
+    """Systematic, so relatives stay next to each other, which `move` and R-hat rely on."""
+    totals, count = weights.cumsum(), len(weights)
+    marks = (np.arange(count) + 1 - rng.random()) / count
+    return points.take(np.searchsorted(totals, marks * totals[-1]))
 
 
 def move(
@@ -50,27 +46,26 @@ def move(
     It stops after `moves` steps, or once the correlation with the start, which is also returned,
     is under `memory`.
     """
-    start, half = points.position, len(points.position) // 2
+
+    def log_target(points: Point) -> Float[np.ndarray, " n"]:
+        allowed = (points.violation == 0) & (points.log_likelihood >= floor)
+        value = points.log_prior + power * points.log_likelihood.astype(float)
+        return np.where(allowed, value, -np.inf)
+
+    start, count = points.position, len(points.position)
     for sweep in range(-(-moves // SWEEP)):
         if sweep % 4 == 0:
             # Each half's proposals are fitted to the other half; fitted to itself, it would drift.
-            mixtures = [Mixture.fit(part, rng) for part in np.split(points.position, [half])]
-        settings = np.array([*tuning, power, floor], float_type())
-        (first, tally), (second, more) = (
-            batch_map(
-                _sweep,
-                points.take(rows),
-                density,
-                mixture,
-                settings,
-                chunk=CHUNK,
-                key=next_key(rng),
-            )
-            for rows, mixture in zip((np.s_[half:], np.s_[:half]), mixtures, strict=True)
-        )
-        points = second.join(first)
-        tried, accepted = tally.sum(0) + more.sum(0)
-        local, fresh = accepted / np.maximum(tried, 1)
+            mixtures = [Mixture.fit(half, rng) for half in np.array_split(points.position, 2)[::-1]]
+        tally = np.zeros((2, 2))
+        for _ in range(SWEEP):
+            moved, asymmetry, kinds = _propose(points.position, mixtures, tuning, density, rng)
+            proposed = density.points(moved)
+            bar = log_target(points) - rng.standard_exponential(count)
+            accepted = log_target(proposed) + asymmetry > bar
+            points = points.join(proposed).take(np.arange(count) + count * accepted)
+            tally += kinds.sum(1), (kinds & accepted).sum(1)
+        local, fresh = tally[1] / np.maximum(tally[0], 1)
         step = np.clip(tuning.step * np.exp(2.5 * (local - 0.3)), 1e-4, 1)
         # Share the proposals out by the squared distance that each kind gains.
         gain = fresh / (fresh + local * tuning.step**2 / 2 + 1e-12)
@@ -80,32 +75,32 @@ def move(
     return points, tuning, left
 
 
+def _propose(
+    positions: Float[np.ndarray, "n d"],
+    mixtures: list[Mixture],
+    tuning: Tuning,
+    density: Density,
+    rng: np.random.Generator,
+) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, " n"], Bool[np.ndarray, "2 n"]]:
+    """Proposals, log q(back) − log q(there), and which are local steps and which fresh draws."""
+    kind, jitter, gibbs = rng.random((3, len(positions)))
+    fresh, steps = kind < tuning.fresh, np.minimum(tuning.step * 2 ** (2 * jitter - 1), 1)
+    halves = (np.array_split(array, 2) for array in (positions, steps, fresh))
+    parts = (mixture.propose(*half, rng) for mixture, *half in zip(mixtures, *halves, strict=True))
+    moved, asymmetry = map(np.concatenate, zip(*parts, strict=True))
+    # Metropolis within Gibbs: some take one stepped coordinate afresh from the flat prior instead.
+    kept = gibbs >= GIBBS_SHARE * density.stepped.any()
+    if len(rows := np.flatnonzero(~kept)):
+        cells = rows, rng.choice(np.flatnonzero(density.stepped), len(rows))
+        moved[rows] = positions[rows]
+        moved[cells] = rng.logistic(size=len(rows))
+        asymmetry[rows] = 2 * np.log(np.cosh(moved[cells] / 2) / np.cosh(positions[cells] / 2))
+    return moved, asymmetry, np.stack([~fresh, fresh]) & kept
+
+
 def _correlation(before: Float[np.ndarray, "n d"], after: Float[np.ndarray, "n d"]) -> float:
     """Averaged over the coordinates, or the share of particles that are stuck if that is more."""
     stuck = (before == after).all(1).mean()
     before, after = before - before.mean(0), after - after.mean(0)
     correlation = (before * after).mean(0) / (before.std(0) * after.std(0) + 1e-30)
     return float(max(correlation.mean(), stuck))
-
-
-def _sweep(
-    point: Point, key: PRNGKeyArray, density: Density, mixture: Mixture, settings: Array
-) -> tuple[Point, Float[Array, "2 2"]]:
-    step, fresh_share, power, floor = settings
-
-    def log_target(point: Point) -> Array:
-        return jnp.where(point.log_likelihood >= floor, point.log_density(power), -jnp.inf)
-
-    def advance(point: Point, key: PRNGKeyArray) -> tuple[Point, Array]:
-        kind, proposing, gibbs, accepting = jax.random.split(key, 4)
-        coin, jitter = jax.random.uniform(kind, (2,), step.dtype)
-        fresh = coin < fresh_share
-        stride = jnp.minimum(step * 2 ** (2 * jitter - 1), 1)
-        proposal = mixture.propose(proposing, point.position, stride, fresh)
-        proposal, kept = or_redraw(gibbs, point.position, proposal, density.stepped)
-        point, accepted = metropolis(accepting, point, proposal, density, log_target)
-        tried = jnp.array([~fresh, fresh]) & kept
-        return point, jnp.stack([tried, tried & accepted])
-
-    point, tallies = jax.lax.scan(advance, point, jax.random.split(key, SWEEP))
-    return point, tallies.sum(0)
