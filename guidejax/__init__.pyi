@@ -21,6 +21,7 @@ from .problem.parameters import Real as Real
 from .problem.space import Space as Space
 from .problem.target import Target as Target
 from .readers.runs import read_dataset as read_dataset
+from .readers.target_rows import read_targets as read_targets
 from .readers.targets import read_target as read_target
 from .runtime.hosts import on_this_host as on_this_host
 from .sampling.base import Draws as Draws

@@ -1,3 +1,4 @@
+import gc
 import os
 import warnings
 
@@ -8,6 +9,12 @@ import pytest
 
 import guidejax as gj
 
+# Workers and subprocesses share an accelerator, so none may claim most of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The tests' own programs are compiled as the library's are, and garbage is collected as seldom.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
+gc.set_threshold(200_000)
+
 GRID = np.linspace(0, 1, 12)
 
 
@@ -17,8 +24,9 @@ def compile_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def decay(x, grid=GRID):

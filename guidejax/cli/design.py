@@ -1,5 +1,6 @@
 """`guidejax design`."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,13 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from guidejax.cli import options as shared
-from guidejax.cli.groups import CurveFile, SpaceEdits, grouped
+from guidejax.cli.cluster import Cluster
+from guidejax.cli.groups import CurveFile, Group, SpaceEdits, grouped
+from guidejax.errors import InputError
 from guidejax.storage.files import check_destination
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from guidejax.problem.target import Band
+    from guidejax.problem.target import Band, Target
+
+WRITTEN = "designs.csv", "curves.csv", "run.json", "report.html"
 
 
 class Method(StrEnum):
@@ -23,10 +28,19 @@ class Method(StrEnum):
     random_walk = "random-walk"
 
 
+@dataclass
+class Rows(Group):
+    rows: Annotated[bool, typer.Option("--rows", help="Each row of TARGET is a target.")] = False
+    name: Annotated[str | None, shared.optional("With --rows, the column of names.")] = None
+    response: Annotated[str | None, shared.optional("With --rows, the curve's columns.")] = None
+
+
 @grouped
 def design(
     model_file: shared.ModelFile,
-    target_file: Annotated[Path, typer.Argument(metavar="TARGET", help="The wanted curve.")],
+    target_files: Annotated[
+        list[Path], typer.Argument(metavar="TARGET...", help="The wanted curve, or several.")
+    ],
     output: shared.Folder,
     *,
     tolerance: shared.Tolerance = None,
@@ -36,41 +50,89 @@ def design(
     min_probability: Annotated[float, typer.Option(help="Return no design under this.")] = 0.01,
     sampler: Method = Method.smc,
     edits: SpaceEdits,
+    table: Rows,
     layout: CurveFile,
+    cluster: Cluster,
     seed: shared.Seed = 0,
     force: shared.Force = False,
 ) -> None:
-    """Find varied designs for a target: designs.csv, curves.csv, report.html and run.json."""
+    """Find varied designs for a target: designs.csv, curves.csv, report.html and run.json.
+
+    Several targets get a folder each, and summary.csv. The exit code is 3 if any is out of reach.
+    """
+    leads = cluster.join()
     check_destination(output, folder=True, overwrite=force)
-    for name in ("designs.csv", "curves.csv", "run.json", "report.html"):
-        shared.require_apart(output / name, model_file, target_file)
     import guidejax as gj
     from guidejax.cli.spaces import edited
+    from guidejax.report.summary import SUMMARY, folder_names, save_results
 
-    target = gj.read_target(target_file, tolerance, **vars(layout))
+    names, targets = zip(*_read(target_files, tolerance, table, layout), strict=True)
+    many = table.rows or len(targets) > 1
+    folders = [output / name for name in folder_names(names)] if many else [output]
+    for folder in folders:
+        check_destination(folder, folder=True, overwrite=force)
+    written = [folder / name for folder in folders for name in WRITTEN] + [output / SUMMARY] * many
+    for path in filter(Path.exists, written):
+        shared.require_apart(path, model_file, *target_files)
+
     model = gj.load(model_file)
-    if crop:
-        target = target.crop(model.grid[0], model.grid[-1])
     space = edited(model.space, edits)
-    band = target.on(model.grid)
-    typer.echo(f"Model: {shared.describe_grid(model.grid)}.")
-    for line in (space.widen() if extrapolate else space).describe():
-        typer.echo(f"  {line}")
-    typer.echo(f"Target: {describe_band(band, model.grid)}.")
+    lines = [f"Model: {shared.describe_grid(model.grid)}."]
+    lines += [f"  {line}" for line in (space.widen() if extrapolate else space).describe()]
+    wanted = []
+    for name, target in zip(names, targets, strict=True):
+        label = f"Target {name!r}" if many else "Target"
+        try:
+            wanted.append(target.crop(model.grid[0], model.grid[-1]) if crop else target)
+            lines.append(f"{label}: {describe_band(wanted[-1].on(model.grid), model.grid)}.")
+            model.band(wanted[-1])
+        except InputError as error:
+            raise InputError(f"{label}: {error}" if many else str(error)) from None
+    if leads:
+        typer.echo("\n".join(lines))
+
     methods = {
         Method.smc: gj.SMC,
         Method.nuts: gj.NUTS,
         Method.hmc: gj.HMC,
         Method.random_walk: gj.RandomWalk,
     }
-    result = gj.design(
-        model, target, n, space=space, sampler=methods[sampler](), extrapolate=extrapolate,
+    results = gj.design(
+        model, wanted, n, space=space, sampler=methods[sampler](), extrapolate=extrapolate,
         min_probability=min_probability, seed=seed,
     )  # fmt: skip
-    result.save(output, overwrite=force)
-    typer.echo(f"{result.message}\nWrote {output / 'report.html'}, with the tables beside it.")
-    if not result.found:
+    found = sum(result.found for result in results)
+    if leads and many:
+        save_results(names, results, output, overwrite=force)
+        for name, result in zip(names, results, strict=True):
+            typer.echo(f"{name!r}: {result.message}")
+        typer.echo(
+            f"Found designs for {found} of {len(results)} targets. Wrote {output / SUMMARY}, with "
+            "a folder for each beside it."
+        )
+    elif leads:
+        results[0].save(output, overwrite=force)
+        typer.echo(results[0].message)
+        typer.echo(f"Wrote {output / 'report.html'}, with the tables beside it.")
+    if found < len(results):
         raise typer.Exit(shared.OUT_OF_REACH)
+
+
+def _read(
+    paths: list[Path], tolerance: str | None, table: Rows, layout: CurveFile
+) -> list[tuple[str, "Target"]]:
+    """The targets, each under the name of its file or of its row."""
+    import guidejax as gj
+
+    options = vars(layout).copy()
+    if not table.rows:
+        if table.name or table.response:
+            raise InputError("--name and --response describe a table of targets. Add --rows.")
+        return [(path.stem, gj.read_target(path, tolerance, **options)) for path in paths]
+    if any(options.pop(name) for name in ("x", "y", "branch")):
+        raise InputError("--x, --y and --branch describe columns of points. Drop them, or --rows.")
+    options |= {"name": table.name, "response": table.response}
+    return [pair for path in paths for pair in gj.read_targets(path, tolerance, **options).items()]
 
 
 def describe_band(band: "Band", grid: "np.ndarray") -> str:

@@ -1,33 +1,47 @@
-"""`design`: find the support, sample the posterior, select."""
+"""`design`, for one target or many."""
 
-from typing import Any
+import json
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar, overload
 
 import numpy as np
-from jaxtyping import Float
 
 from guidejax.errors import InputError, require_count
-from guidejax.inverse import messages
-from guidejax.inverse.posterior import Posterior, posterior_on
 from guidejax.inverse.probability import require_model
 from guidejax.inverse.result import Result
-from guidejax.inverse.selection import probable_points, select
-from guidejax.inverse.support import chain_starts, find_support
+from guidejax.inverse.solving import Request, Solution, solve
 from guidejax.model.model import Model
 from guidejax.problem.space import Space
 from guidejax.problem.target import Target
-from guidejax.runtime.seeds import generator, key_from, next_key
-from guidejax.sampling.base import Draws, Sampler
-from guidejax.sampling.diagnostics import complaints, convergence
+from guidejax.runtime.batching import resident
+from guidejax.runtime.hosts import Arrays, gather, own_share, processes
+from guidejax.runtime.progress import progress
+from guidejax.runtime.threads import side_by_side
+from guidejax.sampling.base import Sampler
 from guidejax.sampling.smc import SMC
 from guidejax.search.pso import PSO
+from guidejax.storage.trees import flatten, unflatten
+
+Name = TypeVar("Name", bound=Hashable)
 
 MAX_DESIGNS = 10_000
-HOPELESS = 1e-4  # Of min_probability. Sampling seldom improves on the search by more.
+MAX_TARGETS = 10_000
 
 
+@overload
+def design(model: Model, target: Target, n: int = ..., **options: Any) -> Result: ...
+@overload
 def design(
+    model: Model, target: Sequence[Target], n: int = ..., **options: Any
+) -> list[Result]: ...
+@overload
+def design(
+    model: Model, target: Mapping[Name, Target], n: int = ..., **options: Any
+) -> dict[Name, Result]: ...
+def design(  # type: ignore[misc]
     model: Model,
-    target: Target,
+    target: Any,
     n: int = 100,
     *,
     space: Space | None = None,
@@ -36,10 +50,12 @@ def design(
     extrapolate: bool = False,
     min_probability: float = 0.01,
     seed: int = 0,
-) -> Result:
+) -> Any:
     """Up to `n` varied designs that probably meet the target, or the reason why there are none.
 
     Args:
+        target: A list of targets gives a list of results, and a mapping gives a dict. They run
+            side by side, and each result is that of its own call.
         space: Where to search; the model's own by default. The model's constraints still hold.
         sampler: `SMC()` by default; or `NUTS()`, `HMC()`, `RandomWalk()`, or your own.
         init: The support search.
@@ -48,54 +64,28 @@ def design(
     """
     sampler, search = SMC() if sampler is None else sampler, PSO() if init is None else init
     _check(model, n, sampler, search, min_probability)
-    rng = generator(key_from(seed))
+    require_count("seed", seed, 0, 2**32 - 1)
     space = model.space.narrow(space)
     space = space.widen() if extrapolate else space
-    posterior = posterior_on(model, target, space, sampler.points)
-    floor = np.log(max(min_probability, 1e-12))
-    points, iterations = find_support(posterior, search, floor, rng)
-    diagnostics: dict[str, Any] = {
-        "sampler": type(sampler).__name__,
-        "search_iterations": iterations,
-    }
-    draws = vectors = np.empty((0, len(space.names)))
-    probability = np.empty(0)
-    if points.log_likelihood[0] >= floor + np.log(HOPELESS):
-        sampled = Draws(*sampler.sample(posterior, chain_starts(points), next_key(rng)))
-        positions, findings = _inspect(posterior, sampled)
-        draws, diagnostics = posterior.vectors(positions), diagnostics | findings
-        # The search's best come along, in case the sampler lost a narrow region.
-        points = posterior.points(positions).join(points.take(np.s_[:16]))
-        points, bar = probable_points(posterior, points, n, min_probability, rng)
-        vectors, probability = select(model, space, posterior, points, bar, n, min_probability)
-    if len(vectors):
-        closest = space.frame(vectors[:1])
-        poor = complaints(*(diagnostics[name] for name in ("r_hat", "ess", "divergences", "steps")))
-        message = messages.success(model, probability, n, poor)
-    else:
-        candidates = posterior.vectors(points.position[np.argsort(-points.log_likelihood)[:2048]])
-        closest = space.frame(_nearest_miss(model, target, space, candidates))
-        best = model.probability(posterior.band, candidates[:8] - model.space.origin).max()
-        message = messages.refusal(model, target, space, closest, best, min_probability)
+    loaded = replace(model, forecaster=resident(model.forecaster))
+    request = Request(loaded, space, sampler, search, int(n), float(min_probability), int(seed))
     settings = {
-        "n": int(n),
+        "n": request.n,
         "extrapolate": bool(extrapolate),
-        "min_probability": float(min_probability),
-        "seed": int(seed),
+        "min_probability": request.min_probability,
+        "seed": request.seed,
     }
-    designs, draws_table = space.frame(vectors), space.frame(draws)
-    return Result(
-        message,
-        designs,
-        probability,
-        draws_table,
-        closest,
-        diagnostics,
-        model,
-        target,
-        space,
-        settings,
-    )
+
+    def result(target: Target, found: Solution) -> Result:
+        designs, draws, closest = map(space.frame, (found.designs, found.draws, found.closest))
+        answer = found.message, designs, found.probability, draws, closest, found.diagnostics
+        return Result(*answer, model, target, space, dict(settings))
+
+    if not isinstance(target, list | tuple | Mapping):
+        return result(target, solve(request, target))
+    named = dict(target.items() if isinstance(target, Mapping) else enumerate(target))
+    results = list(map(result, named.values(), _solve_many(request, named)))
+    return dict(zip(named, results, strict=True)) if isinstance(target, Mapping) else results
 
 
 def _check(model: Any, n: Any, sampler: Any, search: Any, min_probability: Any) -> None:
@@ -109,33 +99,35 @@ def _check(model: Any, n: Any, sampler: Any, search: Any, min_probability: Any) 
         raise InputError(f"min_probability must lie from 0 to 1, not be {min_probability!r}.")
 
 
-def _inspect(
-    posterior: Posterior, draws: Draws
-) -> tuple[Float[np.ndarray, "n free"], dict[str, Any]]:
-    """The draws within the constraints, in chains of one length, and their diagnostics."""
-    chains = np.asarray(draws.positions)
-    if chains.ndim != 3 or chains.shape[2] != posterior.chart.dimension or chains.shape[1] < 4:
-        raise InputError(
-            f"A sampler must return positions of shape (chains, 4 or more draws, "
-            f"{posterior.chart.dimension}), not {chains.shape}."
-        )
-    r_hat, ess = map(float, convergence(chains))
-    inside = [chain[posterior.allows(chain)] for chain in chains]
-    inside = [chain for chain in inside if 2 * len(chain) >= max(map(len, inside))]
-    length = min(map(len, inside))
-    steps, kept = chains[..., 0].size, len(inside) * length
-    findings = {
-        "r_hat": r_hat,
-        "ess": min(ess, steps) * kept / steps,
-        "divergences": int(draws.divergences),
-    }
-    findings |= {"chains": len(inside), "steps": steps, **(draws.statistics or {})}
-    return np.concatenate([chain[:length] for chain in inside]), findings
+def _solve_many(request: Request, named: dict[Any, Target]) -> list[Solution]:
+    """Hosts take a stretch of the targets each, if there are enough to go round."""
+    require_count("The number of targets", len(named), 0, MAX_TARGETS)
+    targets, bands = list(named.values()), []
+    for name, target in named.items():
+        try:
+            bands.append(request.model.band(target))
+        except InputError as error:
+            raise InputError(f"Target {name!r}: {error}") from None
+    if not 1 < processes() <= len(targets):
+        return _solve_here(request, targets)
+
+    def work() -> Arrays:
+        arrays: Arrays = {}
+        solutions = _solve_here(request, [targets[index] for index in own_share(len(targets))])
+        tree = flatten(solutions, arrays)
+        return arrays | {"tree": np.array(json.dumps(tree))}
+
+    parts = gather(work, (request, request.model.forecaster, request.space.describe(), bands))
+    trees = (unflatten(json.loads(part["tree"].item()), part) for part in parts)
+    return [Solution(*fields) for tree in trees for fields in tree]
 
 
-def _nearest_miss(
-    model: Model, target: Target, space: Space, candidates: Float[np.ndarray, "n d"]
-) -> Float[np.ndarray, "1 d"]:
-    """Far from a band, the likeliest design is often just the one that the model knows least."""
-    miss = target.on(model.grid).miss(model.predict(space.frame(candidates)).mean)
-    return candidates[[np.nan_to_num(miss.max(1), nan=np.inf).argmin()]]
+def _solve_here(request: Request, targets: list[Target]) -> list[Solution]:
+    with progress("Designing" if targets[1:] else None, len(targets)) as advance:
+
+        def job(target: Target) -> Solution:
+            solution = solve(request, target)
+            advance(1)
+            return solution
+
+        return side_by_side(job, targets)

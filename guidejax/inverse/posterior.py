@@ -65,7 +65,8 @@ class Posterior(Density):
         return Point(position, log_prior, self._score(offsets), self.chart.violation(cube))
 
     def forecast(self, offsets: Float[Array, " d"]) -> Forecast:
-        return self.forecaster(offsets + self.shift)
+        with jax.default_matmul_precision("highest"):  # Under the user's own `jit` as well.
+            return self.forecaster(offsets + self.shift)
 
     def vectors(self, positions: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n d"]:
         """`to_design` on the host, in float64."""

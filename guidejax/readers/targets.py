@@ -12,12 +12,13 @@ from guidejax.readers.curves import AXIS, RESPONSE, averaged, choose_axes, one_b
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.table import Column, Table
-from guidejax.readers.wide import curve_columns
+from guidejax.readers.wide import curve_columns, is_wide
 from guidejax.storage.files import FilePath
 
 TOLERANCE = r"(.* )?(tol|tolerance|toleranz|±)( .*)?"
 LOWER = r"(.* )?(lower|y?min|minimum|lb|lsl|at least)( .*)?|(y )?low?( limit| bound)?"
 UPPER = r"(.* )?(upper|y?max|maximum|ub|usl|at most)( .*)?|(y )?hi(gh)?( limit| bound)?"
+BY_ROWS = " If each row is a target, give --rows (read_targets in Python)."
 
 
 def read_target(
@@ -53,7 +54,7 @@ def read_target(
     given = [
         table.find(choice, name) for name, choice in (("x", x), ("y", y)) if choice is not None
     ]
-    width, lower, upper = (_band_column(table, words, given) for words in (TOLERANCE, LOWER, UPPER))
+    width, lower, upper = (band_column(table, words, given) for words in (TOLERANCE, LOWER, UPPER))
     free = [c for c in numeric if c not in (width, lower, upper)]
     if tolerance is not None and len(free) == 1 and (lower is None) != (upper is None):
         free, lower, upper = numeric, None, None  # A curve with a name such as "max stress".
@@ -66,10 +67,13 @@ def read_target(
     if unused := band if tolerance is not None else band[1:]:
         warn(table.notes, f"{table.source}: the tolerance overrides {table.shown(unused)}.")
 
-    across, up = choose_axes(table, free, x, y)
+    try:
+        across, up = choose_axes(table, free, x, y)
+    except InputError as error:
+        raise InputError(f"{error}{BY_ROWS * is_wide(table, free)}") from None
     table = _with_values(table, across, up)
     by_column = width is not None and tolerance is None
-    spans = np.zeros(len(table)) if width is None or not by_column else _tolerances(table, width)
+    spans = np.zeros(len(table)) if width is None or not by_column else tolerances(table, width)
     grid, curve = _complete(table, across, table.numbers(across)), table.numbers(up)
     known = np.flatnonzero(np.isfinite(curve))
     free_points = np.flatnonzero(np.isinf(spans) & np.isnan(curve))  # They need no value.
@@ -107,7 +111,7 @@ def _complete(table: Table, column: int, values: np.ndarray) -> Float[np.ndarray
     return values
 
 
-def _band_column(table: Table, words: str, given: list[int]) -> int | None:
+def band_column(table: Table, words: str, given: list[int]) -> int | None:
     found = [c for c in table.named(words, table.columns) if c not in given]
     if words == TOLERANCE:
         found += [c for c in table.columns if table.names[c].startswith("+/-") and c not in found]
@@ -116,7 +120,7 @@ def _band_column(table: Table, words: str, given: list[int]) -> int | None:
     return found[0] if found else None
 
 
-def _tolerances(table: Table, column: int) -> Float[np.ndarray, " m"]:
+def tolerances(table: Table, column: int) -> Float[np.ndarray, " m"]:
     heading = table.names[column] + table.units[column]
     others = "".join(table.names + table.units).count("%") - heading.count("%")
     if "%" in "".join(table.cells[:, column]) or ("%" in heading and not others):
@@ -170,5 +174,5 @@ def _sideways(table: Table, numeric: list[int], tolerance: Any) -> Target:
         return _target(table, values[-1], tolerance, values[0] if len(table) == 2 else None)
     raise table.error(
         f"it holds {len(table)} rows of {len(numeric)} numbers. Keep the one row that is the "
-        f"target, or name its columns with {option('x')} and {option('y')}."
+        f"target, or name its columns with {option('x')} and {option('y')}.{BY_ROWS}"
     )

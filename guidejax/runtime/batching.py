@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree, UInt32
 
 from guidejax.runtime.compiling import jit
-from guidejax.runtime.hosts import Arrays, gather, own_share, sharing
+from guidejax.runtime.hosts import Arrays, gather, own_share, processes
 from guidejax.runtime.hosts import on_this_host as on_this_host
 from guidejax.runtime.progress import progress
 from guidejax.runtime.threads import cores, stop_if_abandoned
@@ -49,7 +49,7 @@ def batch_map(
     arrays, constants = eqx.partition((key, shared), eqx.is_array)
     leaves, structure = jax.tree.flatten(constants)
     compiled = _compile(function, vectorised, structure, tuple(leaves))
-    if count <= chunk or not sharing():
+    if count <= chunk or processes() == 1:
         return _map(compiled, items, range(count), arrays, chunk, label)
     own = None
 

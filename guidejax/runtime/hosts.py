@@ -31,16 +31,16 @@ def on_this_host() -> Iterator[None]:
         _alone.reset(token)
 
 
-def sharing() -> bool:
-    """Whether work is shared. Collectives need one order, so only the main thread's is."""
+def processes() -> int:
+    """How many share this work. Collectives need one order, so only the main thread's is shared."""
     on_main = threading.current_thread() is threading.main_thread()
-    return on_main and not _alone.get() and jax.process_count() > 1
+    return jax.process_count() if on_main and not _alone.get() else 1
 
 
 def own_share(count: int) -> range:
     """This process's stretch of `count` items."""
-    index, processes = jax.process_index(), jax.process_count()
-    return range(count * index // processes, count * (index + 1) // processes)
+    index, parts = jax.process_index(), jax.process_count()
+    return range(count * index // parts, count * (index + 1) // parts)
 
 
 def gather(work: Callable[[], Arrays], call: Any) -> list[Arrays]:

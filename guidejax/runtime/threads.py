@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import jax
 
-from guidejax.runtime.hosts import sharing
+from guidejax.runtime.hosts import processes
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -27,7 +27,7 @@ def cores() -> int:
 def side_by_side(job: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
     """`job` for each item, on threads; or in turn, within a job or where hosts share batches."""
     workers = min(len(items), MOST_JOBS, cores() + (jax.default_backend() != "cpu"))
-    if workers < 2 or _abandoned.get() or sharing():
+    if workers < 2 or _abandoned.get() or processes() > 1:
         return list(map(job, items))
     x64, abandoned = jax.enable_x64.value, Event()
 

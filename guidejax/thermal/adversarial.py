@@ -9,6 +9,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from guidejax.runtime.compiling import jit
 from guidejax.thermal.critic import Critic
 from guidejax.thermal.fields import field_conductivity
 from guidejax.thermal.generators import Generator, Layout, build_generator
@@ -47,7 +48,7 @@ class State(NamedTuple):
     step: Int[Array, ""]
 
 
-@partial(jax.jit, static_argnums=(1, 2))
+@partial(jit, static_argnums=(1, 2))
 def initial_state(key: Array, pores: int | None, resolution: int) -> State:
     """Untrained networks."""
     rngs = nnx.Rngs(key)
@@ -56,7 +57,7 @@ def initial_state(key: Array, pores: int | None, resolution: int) -> State:
     return State(generator, generator, critic, *moments, jnp.int32(0))
 
 
-@partial(jax.jit, static_argnames="physics")
+@partial(jit, static_argnames="physics")
 def train_step(state: State, examples: Examples, key: Array, steps: int, physics: float) -> State:
     """Update the critic a few times and the generator once. Randomness follows `state.step`."""
     real_key, noise_key, mix_key = jax.random.split(jax.random.fold_in(key, state.step), 3)

@@ -12,6 +12,8 @@ from scipy import ndimage
 
 from guidejax.errors import InputError, require_count
 from guidejax.runtime.batching import batch_map
+from guidejax.runtime.compiling import jit
+from guidejax.runtime.threads import side_by_side
 from guidejax.thermal.fem import Pixels, conduct, heat_flux
 
 TOLERANCE = 1e-4
@@ -84,10 +86,10 @@ def measure(
         return Measurement(np.empty(shape), np.empty(shape, bool), np.empty(shape, int))
     settings = np.float64(pore_conductivity), np.float64(tolerance), np.int32(max_iterations)
     size = max(1, _PIXELS_A_PASS // (solid.shape[-2] * solid.shape[-1]))
-    passes = [
-        _measure_stack(stack[start : start + size], *settings)
-        for start in range(0, len(stack), size)
-    ]
+    parts = [stack[start : start + size] for start in range(0, len(stack), size)]
+    # Large images go in turn, to bound the memory; small ones would wait on the host's share.
+    each = side_by_side if size >= 16 else map
+    passes = each(lambda part: _measure_stack(part, *settings), parts)
     return Measurement(*(np.concatenate(part).reshape(shape) for part in zip(*passes, strict=True)))
 
 
@@ -100,10 +102,8 @@ def flux(image: ArrayLike, pore_conductivity: float = 0.0) -> Float[np.ndarray, 
     if solid.ndim != 2:
         raise InputError(f"flux takes one image (rows, columns), not the shape {solid.shape}.")
     _check_settings(pore_conductivity, TOLERANCE, MAX_ITERATIONS)
-    along, across = (
-        np.asarray(_flux(_spanning(view) if pore_conductivity == 0 else view, pore_conductivity))
-        for view in (solid, solid.T)
-    )
+    views = _views(solid[None], pore_conductivity)
+    along, across = (np.asarray(_flux(view[0], pore_conductivity)) for view in views)
     return np.stack([along, across.swapaxes(0, 1)[..., ::-1]])
 
 
@@ -161,14 +161,11 @@ def require_between(name: str, value: Any, least: float, most: float) -> None:
 
 
 def _measure_stack(stack: np.ndarray, pore_conductivity: Any, *limits: Any) -> Measurement:
-    views = [stack, stack.swapaxes(1, 2)]
+    views = _views(stack, pore_conductivity)
     square = stack.shape[1] == stack.shape[2]
     parts = []
     # Square images send both directions as one batch, so that a single image fills two cores.
-    for batch in [np.concatenate(views)] if square else [view.copy() for view in views]:
-        if pore_conductivity == 0:
-            for image in batch:
-                image[:] = _spanning(image)
+    for batch in [np.concatenate(views)] if square else views:
         chunk = 8 if batch.size >= 2**20 and batch[0].size <= 2**15 else 1
         parts.append(
             batch_map(_solve, batch, pore_conductivity, *limits, chunk=chunk, vectorised=True)
@@ -179,12 +176,23 @@ def _measure_stack(stack: np.ndarray, pore_conductivity: Any, *limits: Any) -> M
     return Measurement(np.where(converged, value.astype(float), np.nan), converged, iterations)
 
 
-def _spanning(solid: np.ndarray) -> np.ndarray:
-    """Only the solid that joins left to right. The rest carries no heat, and slows the solver."""
-    labels, count = ndimage.label(solid, TOUCHING)
-    if count == 1 and solid[:, 0].any() and solid[:, -1].any():
-        return solid
-    return solid * np.isin(labels, np.intersect1d(labels[:, 0], labels[:, -1]))
+def _views(stack: np.ndarray, pore_conductivity: Any) -> list[np.ndarray]:
+    """The images as heat meets them along x, then along y.
+
+    Between insulating pores, solid that does not join the two ends carries no heat and slows the
+    solver, so it is left out.
+    """
+    if pore_conductivity != 0:
+        return [stack, stack.swapaxes(1, 2)]
+    # A blank row parts each image from the next, so that one call labels them all.
+    parted = np.pad(stack, [(0, 0), (0, 1), (0, 0)])
+    labels, count = ndimage.label(parted.reshape(-1, stack.shape[2]), TOUCHING)
+    labels, views = labels.reshape(parted.shape)[:, :-1], []
+    for first, last in (labels[..., 0], labels[..., -1]), (labels[:, 0], labels[:, -1]):
+        joins = np.zeros(count + 1, bool)
+        joins[np.intersect1d(first, last)] = True
+        views.append(stack if joins[1:].all() else stack * joins.take(labels))
+    return [views[0], views[1].swapaxes(1, 2)]
 
 
 def _mix(solid: Array, pore_conductivity: Any) -> Pixels:
@@ -203,7 +211,7 @@ def map_solves(function: Any, items: Any) -> Any:
     return jax.vmap(function)(items)
 
 
-@jax.jit
+@jit
 def _flux(solid: Array, pore_conductivity: float) -> Float[Array, "rows columns 2"]:
     local = _mix(solid, pore_conductivity)
     # The flux converges only as the square root of the energy.

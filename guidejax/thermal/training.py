@@ -112,7 +112,7 @@ def train(
         history = [errors(state)]
     with progress("Training", steps) as advance:
         advance(int(state.step))
-        while (step := int(state.step)) < steps:
+        for step in range(int(state.step), steps):
             state = train_step(state, examples, step_key, int(steps), float(physics))
             advance(1)
             if (step + 1) % every == 0 or step + 1 == steps:

@@ -1,8 +1,7 @@
-import os
-import subprocess
-import sys
+import tracemalloc
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -35,13 +34,25 @@ def test_other_sizes_and_values_do_not_recompile(compilations):
     assert not compilations
 
 
-def test_several_devices_agree_with_one():
-    program = (
-        "import jax, numpy as np; from guidejax.runtime.batching import batch_map;"
-        "f = lambda x, key: x + jax.random.normal(key);"
-        "print(jax.device_count(), *batch_map(f, np.ones(11), chunk=2, key=jax.random.key(0)))"
-    )
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
-    output = subprocess.check_output([sys.executable, "-c", program], env=environment).split()
-    alone = batch_map(noisy, np.ones((11, 1)), 1, chunk=4, key=jax.random.key(0))["sum"]
-    np.testing.assert_allclose(np.array(output, float), [3, *alone], atol=1e-6)
+def width(chunk):
+    return jnp.full(len(chunk), len(chunk))
+
+
+def test_an_accelerator_takes_wider_chunks_up_to_a_limit(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    widths = [batch_map(width, np.ones(n), chunk=3, vectorised=True)[-1] for n in (2, 7, 1000)]
+    assert widths == [3, 12, 3 * 64]
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="An accelerator's chunks are wider.")
+def test_only_a_few_chunks_are_held_at_a_time():
+    def extra(count):
+        items = np.broadcast_to(np.float32(1), (count, 2**14))
+        tracemalloc.start()
+        assert batch_map(jnp.sum, items, chunk=4).sum() == items.size
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak / items.nbytes
+
+    extra(4)
+    assert extra(8192) < 0.1
