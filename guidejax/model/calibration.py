@@ -72,6 +72,9 @@ class HeldOut(NamedTuple):
         """The practice bands of some runs alone. Shapes stay, so nothing recompiles."""
         return self._replace(trials=self.trials.take(runs[self.trials.rows]))
 
+    def first(self, bands: int) -> "HeldOut":
+        return self._replace(trials=self.trials.take(np.arange(len(self.trials.rows))[:bands]))
+
     def log_probabilities(self, calibration: Calibration, points: int = POINTS) -> np.ndarray:
         return batch_map(_score, self.trials, self.moments, calibration, points, chunk=64)
 
@@ -119,8 +122,9 @@ def _normal_scores(run: tuple[Moments, Array], calibration: Calibration) -> Floa
     return jnp.where(calibration.varies, jnp.clip(scores, -5, 5), 0)
 
 
-def with_pivots(calibration: Calibration, held: HeldOut) -> Calibration:
-    few = held._replace(trials=held.trials.take(np.arange(min(256, len(held.trials.rows)))))
+def with_pivots(calibration: Calibration, held: HeldOut, least: int) -> Calibration:
+    """As many pivots as it takes. With an earlier fit's as `least`, a refit seldom recompiles."""
+    few = held.first(256)
 
     def using(pivots: int) -> Calibration:
         return replace(calibration, scoring=replace(calibration.scoring, pivots=pivots))
@@ -129,7 +133,8 @@ def with_pivots(calibration: Calibration, held: HeldOut) -> Calibration:
         return np.exp(few.log_probabilities(using(pivots), 256))
 
     # What is left of the error is a small, steady bias, which the correction below takes out.
-    return using(choose_pivots(probabilities, min(len(calibration.floor), MAX_PIVOTS), 0.04))
+    most = min(len(calibration.floor), MAX_PIVOTS)
+    return using(most if least == most else max(least, choose_pivots(probabilities, most, 0.04)))
 
 
 def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
@@ -137,14 +142,15 @@ def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
     outcomes, pivots = held.outcomes, calibration.scoring.pivots
     # The bands of one run rise and fall together, so it is the runs that count as evidence.
     evidence = 3 * len(np.unique(held.trials.rows))
+    some = held.first(max(1024, 2 * evidence))
 
     def candidate(x: np.ndarray) -> Calibration:
         gains = np.exp(x[0]) * calibration.gains
         return replace(calibration, gains=gains, scoring=_scoring(pivots, abs(x[1])))
 
     def cost(x: np.ndarray) -> float:
-        odds = held.log_odds(candidate(x))
-        return log_loss(odds, outcomes) + ((x[0] / 0.5) ** 2 + (x[1] / 0.3 - 1) ** 2) / 2 / evidence
+        doubt = (x[0] / 0.5) ** 2 + (x[1] / 0.3 - 1) ** 2
+        return log_loss(some.log_odds(candidate(x)), some.outcomes) + doubt / 2 / evidence
 
     options = {"initial_simplex": [[0, 0.35], [0.25, 0.35], [0.1, 0.6]], "maxfev": 16}
     best = minimize(cost, np.zeros(2), method="Nelder-Mead", options=options).x

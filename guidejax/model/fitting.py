@@ -1,10 +1,12 @@
 """`fit`: train, choose, calibrate and validate."""
 
 from dataclasses import replace
+from itertools import zip_longest
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from guidejax.errors import InputError
 from guidejax.model.bands import practice_bands
@@ -18,7 +20,7 @@ from guidejax.problem.chart import Encoder
 from guidejax.problem.dataset import Dataset
 from guidejax.runtime.batching import batch_map
 from guidejax.runtime.progress import progress
-from guidejax.runtime.seeds import generator, key_from, next_key
+from guidejax.runtime.seeds import generator, key_from
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
 from guidejax.surrogates.gp import GP
 from guidejax.surrogates.jumps import branch_frames, find_jumps
@@ -31,6 +33,17 @@ MAX_HELD = 1000
 BANDS = 4096
 MAX_KEPT_VALUES = 1_000_000
 
+Split = tuple[np.ndarray, np.ndarray]  # Rows to train on, and rows to predict.
+
+
+class Training(NamedTuple):
+    """A model, and all that was trained on the way: for each surrogate, a predictor a split."""
+
+    model: Model
+    predictors: list[list[Predictor]]
+    folds: int
+    pivots: int
+
 
 def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> Model:
     """Learn design → curve, with probabilities calibrated on held-out runs.
@@ -38,19 +51,28 @@ def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> 
     Without a `surrogate`, `MLP()` and `GP()` are both trained, and the better one or their blend
     is kept. `model.validation` says which, and how well it does.
     """
-    if not isinstance(data, Dataset):
-        raise InputError(f"fit takes a Dataset, such as read_dataset's, not {type(data).__name__}.")
-    if not isinstance(surrogate, Surrogate | None):
-        raise InputError(f"surrogate must be an instance, such as MLP(), not {surrogate!r}.")
-    rng = generator(key_from(seed))
+    return train(data, surrogate, seed).model
+
+
+def train(
+    data: Dataset, surrogate: Surrogate | None, seed: int, previous: Training | None = None
+) -> Training:
+    """`fit`, from a warm start if `previous` had the same settings and the first of these runs.
+
+    Every earlier run keeps its fold, so no predictor is scored on a run that it has ever seen.
+    """
+    require_training(data, surrogate)
+    rng = generator(key := key_from(seed))
     encoder, runs, varies = _standardise(data)
-    splits = _splits(runs, rng)
+    folds, splits = _splits(runs, rng)
     rows = np.concatenate([held for _, held in splits])
     responses = runs.responses[rows]
-    candidates = [
-        _cross_validate(each, runs, splits, rng)
-        for each in ([MLP(), GP()] if surrogate is None else [surrogate])
+    warm = previous.predictors if previous and previous.folds == folds else []
+    trained = [
+        _cross_validate(each, runs, splits, key, starts or [])
+        for each, starts in zip_longest([MLP(), GP()] if surrogate is None else [surrogate], warm)
     ]
+    candidates = [candidate for candidate, _ in trained]
     with progress("Calibrating", None):
         best = blend(candidates, responses, runs.emphasis)
         means = np.asarray(best.moments.mean) * varies
@@ -62,7 +84,9 @@ def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> 
             best, scores = choose(list(entrants.values()), held)
             held = held._replace(moments=best.moments)
         correlation = best.predictor.correlation()
-        sized = with_pivots(size_errors(held, correlation), held)
+        sized = with_pivots(
+            size_errors(held, correlation), held, previous.pivots if previous else 0
+        )
 
         def calibrate(part: HeldOut) -> Calibration:
             return fit_bands(replace(size_errors(part, correlation), scoring=sized.scoring), part)
@@ -81,7 +105,17 @@ def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> 
     validation = summarise(best.name, scores, errors, curves, claims, held.outcomes, at_jump)
     kept = np.sort(rng.permutation(len(data))[: MAX_KEPT_VALUES // len(data.grid)])
     fields = forecaster, runs.centre, runs.scale, validation, data[kept], data.reordered
-    return Model(data.space, data.grid, *fields)
+    model = Model(data.space, data.grid, *fields)
+    return Training(model, [predictors for _, predictors in trained], folds, sized.scoring.pivots)
+
+
+def require_training(data: object, surrogate: object) -> None:
+    if not isinstance(data, Dataset):
+        raise InputError(
+            f"The runs must be a Dataset, such as read_dataset's, not {type(data).__name__}."
+        )
+    if not isinstance(surrogate, Surrogate | None):
+        raise InputError(f"surrogate must be an instance, such as MLP(), not {surrogate!r}.")
 
 
 def _standardise(data: Dataset) -> tuple[Encoder, Runs, Bool[np.ndarray, " k"]]:
@@ -112,37 +146,39 @@ def _standardise(data: Dataset) -> tuple[Encoder, Runs, Bool[np.ndarray, " k"]]:
     )
 
 
-def _splits(runs: Runs, rng: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Rows to train on and rows to predict."""
+def _splits(runs: Runs, rng: np.random.Generator) -> tuple[int, list[Split]]:
+    """The number of folds, and the splits that are made of them."""
     groups = len(np.unique(runs.groups))
     single = groups >= ONE_SPLIT_FROM
-    folds = runs.folds(max(7, groups // MAX_HELD) if single else FOLDS, rng)
-    return [
+    folds = runs.folds(count := max(7, groups // MAX_HELD) if single else FOLDS, rng)
+    return count, [
         (np.flatnonzero(folds != fold), rng.permutation(np.flatnonzero(folds == fold))[:MAX_HELD])
         for fold in range(1 if single else FOLDS)
     ]
 
 
 def _cross_validate(
-    surrogate: Surrogate,
-    runs: Runs,
-    splits: list[tuple[np.ndarray, np.ndarray]],
-    rng: np.random.Generator,
-) -> Candidate:
+    surrogate: Surrogate, runs: Runs, splits: list[Split], key: PRNGKeyArray, warm: list[Predictor]
+) -> tuple[Candidate, list[Predictor]]:
     """Held-out predictions, and a predictor: that of the one split, or else one of all the runs."""
-    name, parts = type(surrogate).__name__, []
+    name, predictors = type(surrogate).__name__, []
     single = len(splits) == 1
-    with progress(None if single else f"Training {name}", len(splits) + 1) as advance:
-        for training, held in splits:
-            predictor = surrogate.train(runs.take(training), next_key(rng))
-            parts.append(batch_map(_moments, runs.features[held], predictor, chunk=64))
+    subsets = [runs.take(training) for training, _ in splits] + [runs] * (not single)
+    with progress(None if single else f"Training {name}", len(subsets)) as advance:
+        for index, subset in enumerate(subsets):
+            task = subset, jax.random.fold_in(key, index)
+            predictors.append(
+                surrogate.retrain(*task, warm[index]) if warm else surrogate.train(*task)
+            )
             advance(1)
-        if not single:
-            predictor = surrogate.train(runs, next_key(rng))
+    parts = [
+        batch_map(_moments, runs.features[held], predictor, chunk=64)
+        for (_, held), predictor in zip(splits, predictors, strict=False)
+    ]
     moments = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(moments)):
         raise InputError(f"{name} predicts NaN or infinite values for held-out runs.")
-    return Candidate(name, predictor, moments)
+    return Candidate(name, predictors[-1], moments), predictors
 
 
 def _at_jump(places: np.ndarray | None, moments: Moments) -> Bool[np.ndarray, "n k"] | None:

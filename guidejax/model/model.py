@@ -21,7 +21,7 @@ from guidejax.model.validation import Validation
 from guidejax.problem.arrays import as_grid
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
-from guidejax.problem.target import Band, Target
+from guidejax.problem.target import Band, Target, require_target
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.files import FilePath
 
@@ -115,14 +115,8 @@ class Model:
 
     def band(self, target: Target) -> Band:
         """The target on the model's grid, standardised."""
-        if not isinstance(target, Target):
-            raise InputError(f"The target must be a Target, not {type(target).__name__}.")
-        if self.reordered and target.grid is None:
-            raise InputError(
-                "The runs' grid was sorted to rise, so a target without a grid could be read back "
-                "to front. Give the target its grid."
-            )
-        return Band(*((edge - self.centre) / self.scale for edge in target.on(self.grid)))
+        band = require_target(target, self.reordered).on(self.grid)
+        return Band(*((edge - self.centre) / self.scale for edge in band))
 
     def probability(self, band: Band, offsets: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n"]:
         log_p = batch_map(_score, offsets, band, self.forecaster, chunk=8, label="Scoring")

@@ -244,6 +244,18 @@ class Target:
         return f"Target({len(self.curve)} points{span})"
 
 
+def require_target(target: object, reordered: bool) -> Target:
+    """Refuse what is no target for these runs. `reordered` says that their grid was sorted."""
+    if not isinstance(target, Target):
+        raise InputError(f"The target must be a Target, not {type(target).__name__}.")
+    if reordered and target.grid is None:
+        raise InputError(
+            "The runs' grid was sorted to rise, so a target without a grid could be read back "
+            "to front. Give the target its grid."
+        )
+    return target
+
+
 def _as_curve(values: Any, what: str) -> Float[np.ndarray, " m"]:
     curve = as_floats(values, what)
     if curve.ndim != 1 or not curve.size:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 
@@ -33,9 +34,10 @@ class Runs(NamedTuple):
         return self._replace(**{name: getattr(self, name)[rows] for name in names})
 
     def folds(self, count: int, rng: np.random.Generator) -> Int[np.ndarray, " n"]:
-        """Deal the groups at random into `count` folds."""
-        labels, index = np.unique(self.groups, return_inverse=True)
-        return rng.permutation(len(labels))[index] % count
+        """Deal the groups at random into `count` folds. Appended runs change no earlier fold."""
+        index, labels = pd.factorize(self.groups)
+        hands = rng.spawn(1)[0].random((-(-len(labels) // count), count)).argsort(1)
+        return hands.ravel()[index]
 
 
 class Jump(NamedTuple):
@@ -85,3 +87,7 @@ class Surrogate(eqx.Module):
     @abc.abstractmethod
     def train(self, runs: Runs, key: PRNGKeyArray) -> Predictor:
         """Learn from `runs`. `fit` may call this several times, on different parts of the data."""
+
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> Predictor:
+        """Learn again after runs were appended. `previous` came from `train` with the same key."""
+        return self.train(runs, key)

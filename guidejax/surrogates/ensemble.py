@@ -16,12 +16,13 @@ from guidejax.errors import InputError, require_count
 from guidejax.runtime.batching import batch_map
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, next_key
-from guidejax.surrogates.base import Runs, Surrogate
+from guidejax.surrogates.base import Jump, Predictor, Runs, Surrogate
 from guidejax.surrogates.jumps import branch_frames, passed_log_odds, place_loss
 
 CHECKS = 40  # How often in a full budget a member is scored on its own held-out runs.
 PATIENCE = 12
 FOLDS = 12
+WARM_SHARE = 0.4  # Of the steps, for training that goes on from earlier weights.
 
 
 class Batch(NamedTuple):
@@ -91,6 +92,9 @@ class Ensemble(Surrogate):
     @abc.abstractmethod
     def default_steps(self, runs: int) -> int: ...
 
+    @abc.abstractmethod
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> Predictor: ...
+
     def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:
         return branch_frames(runs).astype(np.float32)
 
@@ -117,20 +121,27 @@ class Ensemble(Surrogate):
         branches, place, _ = self.outputs(network, batch, None)
         mean = branches[:, 0]
         if place is not None:
-            mean += nnx.sigmoid(passed_log_odds(place, len(batch.grid))) * (branches[:, 1] - mean)
+            mean += Jump(branches[:, 1] - mean, passed_log_odds(place, len(batch.grid))).mean
         return abs((mean - batch.responses) * batch.emphasis).mean()
 
     def assemble(self, weights: PyTree, *layout: int) -> Any:
         """One member's network, from its plain dictionary of weights."""
         return nnx.merge(_structure(self, *layout), weights)
 
-    def train_members(self, runs: Runs, key: PRNGKeyArray) -> PyTree:
-        """Each member's best weights, stacked."""
+    def train(self, runs: Runs, key: PRNGKeyArray) -> Predictor:
+        return self.retrain(runs, key, None)
+
+    def train_members(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> PyTree:
+        """Each member's best weights, stacked. They start from a `previous` predictor's, if any."""
         rng = generator(key)
         steps = self.steps or self.default_steps(len(runs.features))
-        interval = math.ceil(steps / min(CHECKS, steps))
         data, splits = _padded(runs, self.frames(runs), self.members, rng)
         state = batch_map(_start, np.arange(self.members), self, *data.layout, chunk=1, key=key)
+        # New runs can change the layout, by showing that the curves jump.
+        if previous is not None and previous.frames.shape == data.frames.shape:
+            state = *jax.tree.map(np.array, (previous.weights,) * 2), state[2]
+            steps = math.ceil(WARM_SHARE * steps)
+        interval = math.ceil(steps / min(CHECKS, steps))
         best, errors = jax.tree.map(np.copy, state[0]), np.full(self.members, np.inf)
         waited, budget = np.zeros(self.members, int), np.array([interval, steps], np.int32)
         with progress(f"Training {type(self).__name__}", steps) as advance:

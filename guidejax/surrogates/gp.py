@@ -40,6 +40,9 @@ class GP(Surrogate):
         require_count("steps", self.steps)
 
     def train(self, runs: Runs, key: PRNGKeyArray) -> "TrainedGP":
+        return self.retrain(runs, key, None)
+
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: "TrainedGP | None") -> "TrainedGP":
         rng = generator(key)
         centre = runs.responses.mean(0)
         curves = (runs.responses - centre) * runs.emphasis
@@ -47,7 +50,8 @@ class GP(Surrogate):
         size = np.maximum((curves @ axes.T).std(0), 1e-12)
         scores = curves @ axes.T / size
         tuning = rng.permutation(len(scores))[:TUNING_RUNS]
-        rates, noise, signal = _tune(runs.features[tuning], scores[tuning], size, self.steps)
+        start = None if previous is None else previous.rates
+        rates, noise, signal = _tune(runs.features[tuning], scores[tuning], size, self.steps, start)
 
         # Bayesian linear regression on Nyström features, which is exact if every run induces.
         inputs = runs.features * rates
@@ -62,8 +66,17 @@ class GP(Surrogate):
         loadings = axes * size[:, None] / runs.emphasis
         unexplained = (runs.responses - centre - scores @ loadings).var(0)
         explained = 1 - noise / precision
-        arrays = rates, anchors, whiten, weights, explained, signal, noise, loadings, centre
-        return TrainedGP(*(np.float32(array) for array in (*arrays, unexplained)))
+        # Zeros change no prediction, and let fits to nearby sizes share their compiled code.
+        m = min(1 << (len(anchors) - 1).bit_length(), self.inducing)
+        c = min(max(1 << (len(size) - 1).bit_length(), 16), self.components, len(centre))
+        return TrainedGP(
+            _padded(rates),
+            _padded(anchors, m),
+            _padded(whiten, m, m),
+            *(_padded(array, m, c) for array in (weights, explained)),
+            *(_padded(array, c) for array in (signal, noise, loadings)),
+            *map(_padded, (centre, unexplained)),
+        )
 
 
 @stored_as("gp")
@@ -90,6 +103,12 @@ class TrainedGP(Predictor):
         return Moments(mean, jnp.sqrt(noise + 1e-12), jnp.sqrt(doubt)[:, None] * self.loadings)
 
 
+def _padded(array: np.ndarray, *sizes: int) -> np.ndarray:
+    padded = np.zeros(sizes + array.shape[len(sizes) :], np.float32)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
 def _kernel(squared: Any, xp: ModuleType) -> Any:
     distance = xp.sqrt(5 * squared + 1e-12)
     return (1 + distance + distance**2 / 3) * xp.exp(-distance)
@@ -105,7 +124,7 @@ def _principal_axes(curves: np.ndarray, most: int, rng: np.random.Generator) -> 
 
 
 def _tune(
-    features: np.ndarray, scores: np.ndarray, size: np.ndarray, steps: int
+    features: np.ndarray, scores: np.ndarray, size: np.ndarray, steps: int, rates: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Inverse lengths, and each component's noise ratio and signal variance.
 
@@ -133,7 +152,8 @@ def _tune(
         away = logs[:width] - usual  # A weak prior keeps the lengths sane on few runs.
         return total @ say + away @ away / 4, np.append(by_rates + away / 2, say * by_noise), signal
 
-    start = np.append(np.full(width, usual), np.log(np.minimum(0.03 * size[0] / size, 10)))
+    first = np.full(width, usual) if rates is None else np.log(rates)
+    start = np.append(first, np.log(np.minimum(0.03 * size[0] / size, 10)))
     bounds = [(-7, 3)] * width + [(np.log(LEAST_NOISE), 7)] * len(size)
     # In these units the faint components' noise levels converge as fast as the rest.
     unit = np.append(np.ones(width), say**-0.5)

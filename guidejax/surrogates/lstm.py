@@ -161,7 +161,7 @@ class LSTM(Ensemble):
         squared = (errors * emphasis) ** 2
         return 10 * jnp.sqrt(squared + 0.02**2).mean() if self.tuned else squared.mean()
 
-    def train(self, runs: Runs, key: PRNGKeyArray) -> "TrainedLSTM":
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedLSTM":
         if self.positive and (runs.responses < -runs.centre / runs.scale - 1e-4).any():
             raise InputError(
                 "The paper's network ends in a softplus, but these curves go below 0. "
@@ -169,7 +169,7 @@ class LSTM(Ensemble):
             )
         runs = runs if self.tuned else runs._replace(jumps=None)
         training, dropping = jax.random.split(key)
-        weights = self.train_members(runs, training)
+        weights = self.train_members(runs, training, previous)
         frames = self.frames(runs)
         layout = runs.features.shape[1], len(runs.grid), frames.shape[1]
 

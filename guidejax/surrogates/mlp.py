@@ -74,8 +74,8 @@ class MLP(Ensemble):
         weights = jax.lax.stop_gradient(std * emphasis)
         return (weights * surprise).mean() / weights.mean()
 
-    def train(self, runs: Runs, key: PRNGKeyArray) -> "TrainedMLP":
-        return TrainedMLP(self, self.frames(runs), self.train_members(runs, key))
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedMLP":
+        return TrainedMLP(self, self.frames(runs), self.train_members(runs, key, previous))
 
 
 @stored_as("mlp")

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import guidejax as gj
+from guidejax.model.fitting import train
 from guidejax.surrogates.base import Moments, Predictor
 
 TINY = gj.MLP(members=2, steps=600, widths=(32, 32))
@@ -145,3 +146,22 @@ def test_a_falling_grid_cannot_mirror_a_target(runs):
     assert gj.probability(model, gj.Target(runs.responses[0], 0.1, falling), runs.designs[:1]) > 0.9
     with pytest.raises(gj.InputError, match="back to front"):
         gj.probability(model, gj.Target(runs.responses[0], 0.1), runs.designs[:1])
+
+
+def test_a_warm_start_is_never_scored_on_a_run_that_it_has_seen(runs):
+    class Remembering(Overconfident):
+        def train(self, runs, key):
+            return self.retrain(runs, key, None)
+
+        def retrain(self, runs, key, previous):
+            predictor = super().train(runs, key)
+            lineages[id(predictor)] = [*lineages.get(id(previous), []), set(runs.groups)]
+            return predictor
+
+    lineages = {}
+    first = train(runs[:83], Remembering(), 0)
+    second = train(runs[:], Remembering(), 0, first)
+    for predictor in second.predictors[0]:
+        before, after = lineages[id(predictor)]
+        assert before == after & set(range(83))
+        assert len(after) in (96, 120)

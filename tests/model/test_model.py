@@ -1,6 +1,7 @@
 import io
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -113,3 +114,12 @@ def test_a_cut_or_corrupted_file_is_refused(model, tmp_path, seed):
     path.write_bytes(data[:at] if seed % 2 else data[:at] + b"\xff" * 200 + data[at + 200 :])
     with pytest.raises(gj.InputError, match="damaged"):
         gj.load(path)
+
+
+def test_a_blend_saved_in_format_1_predicts_as_it_did():
+    model = gj.load(Path(__file__).parent / "stored/blend-format-1.gjx")
+    prediction = model.predict({"a": 1.5, "n": 2, "metal": "Au"})
+    mean = [1.4984, 1.044, 0.7445, 0.5638, 0.4539, 0.3973]
+    std = [0.0098, 0.013, 0.0125, 0.01, 0.0109, 0.0113]
+    np.testing.assert_allclose([prediction.mean[0], prediction.std[0]], [mean, std], atol=2e-4)
+    assert (model.space.constraints, len(model.runs)) == (("a * n < 9",), 30)

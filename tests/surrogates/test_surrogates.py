@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -61,6 +63,18 @@ def test_networks_place_a_jump(name):
     x, curves = problem(50, 1, breaks=True)
     jump = jax.jit(jax.vmap(predictor.__call__))(jnp.asarray(x)).jump
     assert abs((jump.log_odds > 0).sum(1) - (curves == 0).sum(1)).max() <= 1
+
+
+def test_a_warm_start_goes_on_from_the_earlier_weights():
+    trained, runs = train(SURROGATES["mlp"])
+    brief, key = replace(SURROGATES["mlp"], steps=20), jax.random.key(0)
+
+    def error(predictor):
+        return abs(
+            jax.jit(jax.vmap(predictor.__call__))(runs.features).mean - runs.responses
+        ).mean()
+
+    assert error(brief.retrain(runs, key, trained)) < 0.2 * error(brief.train(runs, key))
 
 
 def test_only_a_lasting_step_whose_place_varies_is_a_jump():
