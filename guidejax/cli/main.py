@@ -1,5 +1,6 @@
 """The `guidejax` command. Commands import the library as they run, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 import warnings
@@ -7,7 +8,7 @@ import warnings
 import platformdirs
 import typer
 
-from guidejax.cli import demo, design, fit, nacre, thermal
+from guidejax.cli import demo, design, fit, loop, nacre, thermal
 from guidejax.errors import InputError
 
 BAD_INPUT = 2
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (demo.demo, fit.fit, design.design, fit.predict):
+for _command in (demo.demo, fit.fit, design.design, fit.predict, loop.propose, loop.refine):
     app.command()(_command)
 app.add_typer(nacre.app, name="nacre")
 app.add_typer(thermal.app, name="thermal")
@@ -30,6 +31,8 @@ def run() -> None:
     cache = platformdirs.user_cache_path("guidejax") / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # Importing and tracing make a million lasting objects, which need not be looked over so often.
+    gc.set_threshold(200_000)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from guidejax.errors import InputError
 from guidejax.inverse import metrics
 from guidejax.model.model import Model, Prediction
+from guidejax.problem.columns import with_columns
 from guidejax.problem.space import Space
 from guidejax.problem.target import Target
 from guidejax.storage.files import FilePath
@@ -58,19 +59,17 @@ class Result:
 
     def to_pandas(self) -> pd.DataFrame:
         """The designs, then `probability`, then `outside_data` if the search went beyond it."""
-        table, extra = self.designs.copy(), {"probability": self.probability}
+        extra = {"probability": self.probability}
         if self.settings.get("extrapolate") or self.outside.any():
             extra["outside_data"] = self.outside
-        for name, values in extra.items():
-            while name in table:  # A parameter keeps its name.
-                name += "_"
-            table[name] = values
-        return table
+        return with_columns(self.designs, extra)
 
     def to_arviz(self) -> Any:
         """The draws by chain, with labels as their indices. It needs the `arviz` extra."""
         if not len(self.draws):
-            raise InputError("There are no draws, because the target is out of reach.")
+            raise InputError(
+                "There are no draws: the target is out of reach, or this is a closed loop."
+            )
         import arviz
 
         chains = self.space.vectors(self.draws).T.reshape(

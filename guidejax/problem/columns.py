@@ -37,6 +37,16 @@ def as_frame(designs: Any, names: tuple[str, ...] | None = None) -> pd.DataFrame
     return designs
 
 
+def with_columns(designs: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Designs with further columns. A parameter keeps its name, and the newcomer gains a `_`."""
+    table = designs.copy()
+    for name, values in columns.items():
+        while name in table:
+            name += "_"
+        table[name] = values
+    return table
+
+
 def _spelling(text: Any) -> str:
     return str(text).strip().casefold()
 
@@ -49,17 +59,22 @@ def match(name: str, columns: pd.Index) -> str:
     return alike[0]
 
 
-def to_numbers(column: pd.Series, kind: Parameter) -> Float[np.ndarray, " n"]:
+def read_numbers(column: pd.Series, kind: Parameter) -> Float[np.ndarray, " n"]:
+    """Numbers, or the indices of labels, with NaN for a cell that is not of this kind."""
     if isinstance(kind, Categorical):
         exact = {str(label): index for index, label in enumerate(kind.labels)}
         loose = {_spelling(label): index for label, index in exact.items()}
         codes = [exact.get(str(cell), loose.get(_spelling(cell), np.nan)) for cell in column]
-        values, wanted = np.array(codes, float), f"one of {list(kind.labels)}"
-    else:
-        values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+        return np.array(codes, float)
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    return np.where(np.isinf(values) | (is_log(kind) & (values <= 0)), np.nan, values)
+
+
+def to_numbers(column: pd.Series, kind: Parameter) -> Float[np.ndarray, " n"]:
+    values = read_numbers(column, kind)
+    if (bad := np.isnan(values)).any():
         wanted = "a number above 0" if is_log(kind) else "a finite number"
-    bad = ~np.isfinite(values) | (is_log(kind) & (values <= 0))
-    if bad.any():
+        wanted = f"one of {list(kind.labels)}" if isinstance(kind, Categorical) else wanted
         row = bad.argmax()
         cell = "NaN" if pd.isna(column.iloc[row]) else repr(str(column.iloc[row]))
         raise InputError(f"Row {row} (counting from 0) holds {cell}, which is not {wanted}.")

@@ -26,6 +26,7 @@ class Dataset:
         space: The design space. By default it is inferred: where the runs are.
         groups: A label for each run. Runs that share one stay on the same side of a split. By
             default, identical designs do.
+        failed: Designs whose runs gave no curve. `propose` and `refine` steer away from them.
         notes: What a reader understood or left out, in sentences.
     """
 
@@ -33,6 +34,7 @@ class Dataset:
     responses: Float[np.ndarray, "n k"]
     grid: Float[np.ndarray, " k"]
     groups: Int[np.ndarray, " n"]
+    failed: pd.DataFrame
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class Dataset:
         *,
         space: Space | None = None,
         groups: Any = None,
+        failed: Any = None,
         notes: Iterable[str] = (),
     ):
         responses = as_floats(responses, "The responses")
@@ -66,6 +69,8 @@ class Dataset:
         self.space = infer_space(designs) if space is None else space
         self.designs = self.space.table(designs)
         self.groups = _as_groups(groups, self.space.vectors(self.designs))
+        lost = self.space.vectors(self.designs[:0] if failed is None else failed, strict=False)
+        self.failed = self.space.frame(lost[np.isfinite(lost).all(1)])
         self.notes = tuple(notes)
 
     def __len__(self) -> int:
@@ -78,6 +83,30 @@ class Dataset:
         part = Dataset(designs, responses, self.grid, space=self.space, groups=self.groups[rows])
         part.reordered = self.reordered
         return part
+
+    def extended(
+        self, vectors: Float[np.ndarray, "n d"], curves: Float[np.ndarray, "n k"]
+    ) -> "Dataset":
+        """These runs and then more, where a curve with NaN is a failure. Little is inferred anew:
+        runs that crowd toward a target say nothing of where designs may lie."""
+        whole = np.isfinite(curves).all(1)
+        space = self.space.covering(vectors[whole])
+        designs = np.vstack([space.vectors(self.designs), vectors[whole]])
+        failed = np.vstack([space.vectors(self.failed), vectors[~whole]])
+        _, first, same = np.unique(designs, axis=0, return_index=True, return_inverse=True)
+        # A repeat of a design joins that design's group.
+        groups = np.append(self.groups, self.groups.max() + 1 + np.arange(whole.sum()))
+        groups[len(self) :] = groups[first[same[len(self) :]]]
+        grown = Dataset(
+            space.frame(designs),
+            np.vstack([self.responses, curves[whole]]),
+            self.grid,
+            space=space,
+            groups=groups,
+            failed=space.frame(failed),
+        )
+        grown.reordered = self.reordered
+        return grown
 
     def to_pandas(self) -> pd.DataFrame:
         """The wide table that `read_dataset` reads."""

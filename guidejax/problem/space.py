@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from guidejax.errors import InputError, require_count
-from guidejax.problem.columns import as_frame, match, to_column, to_numbers
+from guidejax.problem.columns import as_frame, match, read_numbers, to_column, to_numbers
 from guidejax.problem.constraints import Clause, parse
 from guidejax.problem.parameters import Categorical, Parameter, Real, as_parameter
 
@@ -148,6 +148,20 @@ class Space:
             **self.inferred.reach
         )
 
+    def covering(self, vectors: Float[np.ndarray, "n d"]) -> "Space":
+        """The space with the ranges and the nearness that came from the data taking in new runs."""
+        if self.inferred is None or not len(vectors):
+            return self
+        parameters, anchors = dict(self.parameters), self.inferred.anchors
+        for (name, kind), values in zip(self.parameters.items(), vectors.T, strict=True):
+            if isinstance(kind, Real) and name in self.inferred.reach:
+                ends = min(kind.low, values.min()), max(kind.high, values.max())
+                gaps = [(a, b) for a, b in kind.gaps if not ((a < values) & (values < b)).any()]
+                same = Real if (values % 1).any() else type(kind)
+                parameters[name] = same(*ends, kind.log, tuple(gaps))
+        anchors = None if anchors is None else np.vstack([anchors, vectors])
+        return self.replace(parameters=parameters, inferred=replace(self.inferred, anchors=anchors))
+
     def narrow(self, search: "Space | None") -> "Space":
         """A search space in this one's terms: its order, labels and constraints, and the rest."""
         if search is None:
@@ -202,13 +216,13 @@ class Space:
         """Designs, matched by name or else taken in order, as a table of these parameters."""
         return self.frame(self.vectors(designs))
 
-    def vectors(self, designs: Any) -> Float[np.ndarray, "n d"]:
-        """Designs as numbers, with each label replaced by its index."""
-        table = as_frame(designs, self.names)
+    def vectors(self, designs: Any, *, strict: bool = True) -> Float[np.ndarray, "n d"]:
+        """Designs as numbers, with each label's index. A bad cell is an error, or else NaN."""
+        table, convert = as_frame(designs, self.names), to_numbers if strict else read_numbers
         columns = []
         for name, kind in self.parameters.items():
             with _about(name):
-                columns.append(to_numbers(table[match(name, table.columns)], kind))
+                columns.append(convert(table[match(name, table.columns)], kind))
         return np.stack(columns, axis=1)
 
     def frame(self, vectors: Float[np.ndarray, "n d"]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 
@@ -12,15 +13,24 @@ def squared_distances(
 
 
 def farthest_first(
-    points: Float[np.ndarray, "n d"], most: int, apart: float = 0.0
+    points: Float[np.ndarray, "n d"],
+    most: int,
+    apart: float = 0.0,
+    *,
+    taken: Float[np.ndarray, "t d"] | None = None,
+    log_weights: Float[np.ndarray, " n"] | float = 0.0,
 ) -> Int[np.ndarray, " m"]:
     """Max-min selection: the first point, then each time the one farthest from those chosen.
 
-    It stops early rather than take a point within `apart` of another.
+    Distances count times a weight, and from any points already `taken` too. It stops early rather
+    than take a point within `apart` of another.
     """
     chosen: list[int] = []
-    nearest = np.full(len(points), np.inf)
-    while len(chosen) < min(most, len(points)) and nearest.max() > apart**2:
-        chosen.append(int(nearest.argmax()))
+    nearest = np.full(len(points), 1e300)
+    if taken is not None and len(taken):
+        nearest = KDTree(taken).query(points)[0] ** 2
+    while len(chosen) < min(most, len(points)) and (free := nearest > apart**2).any():
+        merit = np.log(np.where(free, nearest, 1)) / 2 + log_weights
+        chosen.append(int(np.where(free, merit, -np.inf).argmax()))
         nearest = np.minimum(nearest, squared_distances(points[chosen[-1:]], points)[0])
     return np.array(chosen, int)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -129,10 +130,10 @@ def parameter_values(
     return _named(table, values)
 
 
-def design_values(table: Table) -> pd.DataFrame:
-    """Every named column as it stands, for a model to pick its parameters from."""
+def design_values(table: Table, columns: Iterable[int]) -> pd.DataFrame:
+    """Columns as they stand, for a space to pick its parameters from."""
     values = {}
-    for column in filter(table.names.__getitem__, table.columns):
+    for column in columns:
         numbers = _numbers(table, column)
         if numbers is None:
             values[column] = pd.Series(table.text(column))

@@ -1,5 +1,6 @@
 """Runs and designs, from the files in which users keep them."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -39,7 +40,7 @@ def read_designs(path: FilePath, **options: Unpack[FileOptions]) -> pd.DataFrame
     for note in table.notes:
         if note.startswith("Left out"):
             warn([], f"{table.source}: {note}")
-    return design_values(table)
+    return design_values(table, filter(table.names.__getitem__, table.columns))
 
 
 def read_dataset(
@@ -127,7 +128,10 @@ def read_dataset(
     names = [f"line {line}" for line in table.lines]
     for column in table.named(f"{ID}|{FILE}")[:1]:
         names = [f"{cell} ({name})" for cell, name in zip(table.text(column), names, strict=True)]
-    return _dataset(table.source, designs, responses, points, names, table.notes)
+    failed_designs = None
+    with suppress(InputError):  # A failed run's cells may hold anything.
+        failed_designs = None if whole.all() else design_values(table.take(~whole), chosen or [])
+    return _dataset(table.source, designs, failed_designs, responses, points, names, table.notes)
 
 
 def _layout(
@@ -178,12 +182,14 @@ def _from_arrays(
         designs = designs.iloc[:, header.select(parameters, "parameters")]
     points, responses = on_one_grid(str(path), found, grid, fill, notes)
     names = [f"index {index}" for index in range(len(designs))]
-    return _dataset(str(path), designs, responses, points, names, notes)
+    failed = designs[~np.isfinite(responses).all(1)]
+    return _dataset(str(path), designs, failed, responses, points, names, notes)
 
 
 def _dataset(
     source: str,
     designs: pd.DataFrame,
+    failed: pd.DataFrame | None,
     responses: np.ndarray,
     grid: np.ndarray,
     names: list[str],
@@ -211,4 +217,4 @@ def _dataset(
                 f"Left out {lost.sum():,} of {len(lost):,} runs as failed, for {cause}: {which}.",
             )
     kept = whole & stated
-    return Dataset(designs[kept].reset_index(drop=True), responses[kept], grid, notes=notes)
+    return Dataset(designs[kept], responses[kept], grid, failed=failed, notes=notes)

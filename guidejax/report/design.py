@@ -3,6 +3,7 @@
 import json
 import warnings
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from matplotlib.figure import Figure
 from guidejax.inverse import metrics
 from guidejax.inverse.messages import percent
 from guidejax.inverse.result import Result
+from guidejax.problem.columns import with_columns
 from guidejax.problem.dataset import curve_table
+from guidejax.problem.target import Target
 from guidejax.report import plots
 from guidejax.report.page import embed, render
 from guidejax.storage.files import FilePath, atomic_folder, check_destination
@@ -38,7 +41,7 @@ def save_result(
     table, grid = result.to_pandas(), result.model.grid
     with atomic_folder(folder) as scratch:
         if check is not None:
-            table["feasible"] = result.target.contains(check.curves, grid)
+            table = with_columns(table, {"feasible": result.target.contains(check.curves, grid)})
             write_table(curve_table(check.curves, grid), scratch / "simulated.csv")
         write_table(table, scratch / "designs.csv")
         write_table(curve_table(result.prediction.mean, grid), scratch / "curves.csv")
@@ -47,12 +50,25 @@ def save_result(
         (scratch / "report.html").write_text(_page(result, table, check), encoding="utf-8")
 
 
-def _record(result: Result) -> dict[str, Any]:
+def holds_another_band(folder: Path, target: Target, grid: Float[np.ndarray, " k"]) -> bool:
+    """Whether the folder has results that new ones for this target would not supersede."""
+    try:
+        return json.loads((folder / "run.json").read_bytes())["band"] != _band(target, grid)
+    except FileNotFoundError:
+        return False
+    except (ValueError, LookupError, TypeError):
+        return True
+
+
+def _band(target: Target, grid: Float[np.ndarray, " k"]) -> dict[str, list[float | None]]:
     def listed(edge: np.ndarray) -> list[float | None]:
         return [value if np.isfinite(value) else None for value in edge.tolist()]
 
-    grid = result.model.grid
-    lower, upper = map(listed, result.target.on(grid))
+    lower, upper = map(listed, target.on(grid))
+    return {"x": grid.tolist(), "lower": lower, "upper": upper}
+
+
+def _record(result: Result) -> dict[str, Any]:
     return {
         "guidejax": version("guidejax"),
         "found": result.found,
@@ -62,7 +78,7 @@ def _record(result: Result) -> dict[str, Any]:
         "diagnostics": result.diagnostics,
         "closest": result.closest.to_dict("records")[0],
         "space": result.space.describe(),
-        "band": {"x": grid.tolist(), "lower": lower, "upper": upper},
+        "band": _band(result.target, result.model.grid),
     }
 
 
@@ -80,7 +96,7 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
             "mean claimed probability": percent(result.probability.mean()),
         }
         if check is not None:
-            cards["feasible by simulation"] = f"{table['feasible'].mean():.0%}"
+            cards["feasible by simulation"] = f"{table.iloc[:, -1].mean():.0%}"
         if runs is not None:
             variety = metrics.vendi_score(result.designs.iloc[:1000], runs.designs)
             cards["effectively distinct (Vendi score)"] = f"{variety:.1f}"

@@ -49,7 +49,7 @@ def curves_figure(
     axes.fill_between(grid, lower, upper, band.binding, color=BAND, lw=0, zorder=0, label="target")
     axes.set(xlabel=labels[0], ylabel=labels[1], ylim=(bottom, top))
     axes.legend(frameon=False)
-    _tidy(axes)
+    tidy(axes)
     return figure
 
 
@@ -67,7 +67,7 @@ def ranges_figure(result: Result) -> Figure:
     names = [_plain(result.space.names[position]) for position in shown]
     axes.set_yticks(range(len(shown)), names)
     axes.set(xlabel="position in the model's range", ylim=(max(len(shown), 1) - 0.4, -0.6))
-    _tidy(axes)
+    tidy(axes)
     return figure
 
 
@@ -75,7 +75,7 @@ def pairs_figure(result: Result) -> Figure | None:
     """Draws and designs, by pairs of the parameters that the target pins down most."""
     space = result.space
     draws, designs = space.vectors(result.draws)[::2][:2000], space.vectors(result.designs)
-    spread = _shares(result, draws).std(0)
+    spread = _shares(result, draws if len(draws) else designs).std(0)
     numeric = [i for i in _varied(result) if not space.labels[space.names[i]]]
     shown = sorted(sorted(numeric, key=spread.__getitem__)[:MOST_PAIRED])
     if len(shown) < 2:
@@ -84,7 +84,7 @@ def pairs_figure(result: Result) -> Figure | None:
     layers = [(draws, "#8fb8e6", 4, "posterior draws"), (designs, ORANGE, 10, "designs")]
     if runs is not None:
         layers.insert(0, (space.vectors(runs.designs.iloc[:1000]), GREY, 3, "training runs"))
-    side = len(shown) - 1
+    layers, side = [layer for layer in layers if len(layer[0])], len(shown) - 1
     figure = Figure((max(2.2 * side, 6), max(2 * side, 4)), layout="constrained")
     grid = figure.add_gridspec(side, side)
     for row, column in np.transpose(np.tril_indices(side)).tolist():
@@ -96,7 +96,7 @@ def pairs_figure(result: Result) -> Figure | None:
         axes.set(xlabel=_plain(x), ylabel=_plain(y), xscale=scales[0], yscale=scales[1])
         axes.tick_params(labelsize=8)
         axes.label_outer()
-        _tidy(axes)
+        tidy(axes)
     figure.legend(
         *axes.get_legend_handles_labels(),
         loc="outside upper right",
@@ -116,7 +116,7 @@ def reliability_figure(validation: Validation) -> Figure:
     axes.plot(claimed, actual, color=BLUE, lw=1)
     axes.scatter(claimed, actual, 20 + 300 * count / count.sum(), BLUE, zorder=3)
     axes.set(xlabel="claimed probability", ylabel="share that met the band", aspect="equal")
-    _tidy(axes)
+    tidy(axes)
     return figure
 
 
@@ -150,5 +150,5 @@ def _plain(name: str) -> str:
     return (name if len(name) <= 28 else f"{name[:27]}…").replace("$", r"\$")
 
 
-def _tidy(axes: Axes) -> None:
+def tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)

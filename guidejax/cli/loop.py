@@ -1,0 +1,142 @@
+"""`guidejax propose` and `guidejax refine`."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from guidejax.cli import options as shared
+from guidejax.cli.design import describe_band
+from guidejax.cli.fit import describe_runs, read_runs
+from guidejax.cli.groups import RunsFile, SolverFile, SpaceEdits, TargetFile, grouped
+from guidejax.cli.options import optional
+from guidejax.errors import InputError
+from guidejax.storage.files import check_destination
+
+if TYPE_CHECKING:
+    from guidejax.problem.dataset import Dataset
+    from guidejax.problem.space import Space
+    from guidejax.problem.target import Target
+
+JOURNAL = "journal.jsonl"
+TABLES = ("designs", "curves", "simulated", "runs", "history")
+
+Wanted = Annotated[Path, typer.Argument(metavar="TARGET", help="The wanted curve.")]
+
+
+@grouped
+def propose(
+    runs: shared.Runs,
+    target_file: Wanted,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file of designs.")],
+    tolerance: shared.Tolerance = None,
+    n: shared.Count = 12,
+    crop: shared.Crop = False,
+    extrapolate: shared.Extrapolate = False,
+    surrogate: shared.Surrogate = shared.Kind.auto,
+    edits: SpaceEdits,
+    layout: RunsFile,
+    target_layout: TargetFile,
+    seed: shared.Seed = 0,
+    force: shared.Force = False,
+) -> None:
+    """Choose the next designs to run. Add their curves to the runs, and call it again."""
+    check_destination(output, folder=False, overwrite=force)
+    shared.require_apart(output, runs, target_file, layout.curves)
+    import guidejax as gj
+    from guidejax.storage.tables import write_table
+
+    target = _read_target(target_file, tolerance, target_layout)
+    data, target, space = _state(read_runs(runs, layout), target, edits, crop, extrapolate)
+    settings: dict[str, Any] = {"surrogate": surrogate.surrogate(), "seed": seed}
+    designs = gj.propose(data, target, n, space=space, extrapolate=extrapolate, **settings)
+    write_table(designs, output)
+    typer.echo(f"{designs.attrs['message']}\nWrote {output}.")
+    if designs.empty:
+        raise typer.Exit(shared.OUT_OF_REACH)
+
+
+@grouped
+def refine(
+    runs: shared.Runs,
+    target_file: Wanted,
+    *,
+    command: Annotated[
+        str, typer.Option(help="The simulator, as in 'solver {design} {curve}'. No shell is used.")
+    ],
+    budget: Annotated[int, typer.Option(min=1, help="The most runs, earlier ones included.")],
+    output: shared.Folder,
+    tolerance: shared.Tolerance = None,
+    batch: Annotated[int | None, optional("Runs between fits; a sixth of the budget.")] = None,
+    workers: Annotated[int, typer.Option(min=1, max=1024, help="Runs at the same time.")] = 1,
+    timeout: Annotated[float | None, optional("The seconds a run may take; a day.")] = None,
+    crop: shared.Crop = False,
+    extrapolate: shared.Extrapolate = False,
+    surrogate: shared.Surrogate = shared.Kind.auto,
+    edits: SpaceEdits,
+    layout: RunsFile,
+    target_layout: TargetFile,
+    solver_layout: SolverFile,
+    seed: shared.Seed = 0,
+    force: shared.Force = False,
+) -> None:
+    """Run a simulator in a closed loop, and keep the designs that it confirms.
+
+    The same call resumes after a stop, and with a larger budget it goes on.
+    """
+    resuming = (output / JOURNAL).exists()
+    check_destination(output, folder=True, overwrite=force or resuming)
+    for name in (*(f"{table}.csv" for table in TABLES), JOURNAL):
+        shared.require_apart(output / name, runs, target_file, layout.curves)
+    import guidejax as gj
+    from guidejax.loop.command import DAY
+    from guidejax.report.design import holds_another_band
+
+    timeout = DAY if timeout is None else timeout
+    simulate = gj.Command(command, timeout=timeout, folder=output / "solver", **vars(solver_layout))
+    if not shutil.which(simulate.words[0]):
+        raise InputError(f"The command's {simulate.words[0]!r} is not a program that can be run.")
+    target = _read_target(target_file, tolerance, target_layout)
+    data, target, space = _state(read_runs(runs, layout), target, edits, crop, extrapolate)
+    if not force and holds_another_band(output, target, data.grid):
+        raise InputError(
+            f"{output} holds the results for another target or tolerance. Replace them with "
+            "--force, which keeps the runs in the journal, or choose another folder."
+        )
+    typer.echo(f"{'Resuming from' if resuming else 'Each run goes to'} {output / JOURNAL}.")
+    pool = ThreadPoolExecutor(workers) if workers > 1 else nullcontext()
+    with pool as executor, solver_layout.named_in_errors(), shared.notes_only():
+        result = gj.refine(
+            data, target, simulate, budget=budget, batch=batch, space=space,
+            extrapolate=extrapolate, journal=output / JOURNAL, executor=executor,
+            surrogate=surrogate.surrogate(), fill=layout.fill, seed=seed,
+        )  # fmt: skip
+    result.save(output, overwrite=True)
+    result.model.save(output / "model.gjx")
+    typer.echo(f"{result.message}\nWrote {output / 'report.html'}, with the tables beside it.")
+    if not result.found:
+        raise typer.Exit(shared.OUT_OF_REACH)
+
+
+def _read_target(path: Path, tolerance: str | None, layout: TargetFile) -> "Target":
+    from guidejax.readers.targets import read_target
+
+    with layout.named_in_errors():
+        return read_target(path, tolerance, **vars(layout))
+
+
+def _state(
+    data: "Dataset", target: "Target", edits: SpaceEdits, crop: bool, extrapolate: bool
+) -> tuple["Dataset", "Target", "Space"]:
+    """Apply the options to the problem, and say what was understood."""
+    from guidejax.cli.spaces import edited
+
+    target = target.crop(data.grid[0], data.grid[-1]) if crop else target
+    space, band = edited(data.space, edits), target.on(data.grid)
+    typer.echo(describe_runs(data, space.widen() if extrapolate else space))
+    typer.echo(f"Target: {describe_band(band, data.grid)}.")
+    return data, target, space

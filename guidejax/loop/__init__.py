@@ -1,0 +1,1 @@
+"""The closed loop: propose, simulate, refit."""

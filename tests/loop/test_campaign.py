@@ -1,0 +1,166 @@
+"""The journal: nothing is lost, nothing is repeated, and nothing is mixed."""
+
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import guidejax as gj
+from guidejax.loop.campaign import Campaign
+from guidejax.storage.journal import open_journal
+
+pytestmark = pytest.mark.usefixtures("blind")
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return tmp_path / "deep" / "journal.jsonl"
+
+
+@pytest.fixture
+def calls():
+    return []
+
+
+@pytest.fixture
+def loop(runs, target, simulate, journal, calls):
+    def run(budget, fault=lambda design: None, data=runs):
+        def counted(design):
+            fault(design)
+            calls.append(tuple(design))
+            return simulate(design)
+
+        return gj.refine(data, target, counted, budget=budget, batch=5, journal=journal)
+
+    return run
+
+
+def test_an_interrupt_loses_no_run_and_a_restart_repeats_none(loop, calls):
+    def interrupt(_):
+        if len(calls) == 7:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        loop(12, interrupt)
+    result = loop(12)
+    assert len(calls) == len(set(calls)) == 12
+    np.testing.assert_array_equal(result.data.designs[120:], calls)
+    assert len(loop(12).history) == len(calls) == 12
+
+
+def test_a_journal_cut_at_any_byte_keeps_its_whole_lines(loop, journal):
+    loop(2)
+    whole = journal.read_bytes()
+    for cut in range(whole.index(b"\n"), len(whole) + 1, 7):
+        journal.write_bytes(whole[:cut])
+        kept = [json.loads(line) for line in whole[: whole[: cut + 1].rindex(b"\n")].splitlines()]
+        with open_journal(journal) as (entries, append):
+            assert entries == kept[1:]
+            append({"next": 1})
+        assert list(map(json.loads, journal.read_bytes().splitlines())) == [*kept, {"next": 1}]
+
+
+def test_runs_that_are_given_back_count_once_in_any_order_of_columns(loop, journal):
+    grown = loop(5).data
+    assert len(loop(8, data=grown).data) == 128
+    shuffled = gj.Dataset(grown.designs[["x3", "x1", "x2"]], grown.responses, grown.grid)
+    with Campaign.open(journal, shuffled, None) as campaign:
+        assert len(campaign.data) == 128
+
+
+def test_another_problem_is_refused_and_the_journal_untouched(loop, runs, target, journal):
+    loop(3)
+    before = journal.read_bytes()
+    renamed = gj.Dataset(runs.designs.rename(columns={"x1": "a"}), runs.responses, runs.grid)
+    finer = gj.Dataset(runs.designs, runs.responses, runs.grid**2)
+    command = gj.Command([sys.executable, "{design}", "{curve}"])
+    for attempt, cause in (
+        (lambda: loop(5, data=renamed), "other parameters"),
+        (lambda: loop(5, data=finer), "another grid"),
+        (lambda: gj.refine(runs, target, command, budget=5, journal=journal), "another command"),
+    ):
+        with pytest.raises(gj.InputError, match=cause):
+            attempt()
+    assert journal.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"a,b\n1,2", "not a journal"),
+        (b'{"format": "guidejax journal", "version": 2}\n', "newer"),
+        (b'{"format": "guidejax journal", "version": 1}\n{"eve\n{}\n', "Line 2"),
+        (b'{"format": "guidejax journal", "version": 1}\n{"event": "run"}\n', "damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_resumed_is_left_alone(loop, journal, content, cause):
+    journal.parent.mkdir()
+    journal.write_bytes(content)
+    with pytest.raises(gj.InputError, match=cause):
+        loop(3)
+    assert journal.read_bytes() == content
+
+
+def test_two_loops_cannot_share_a_journal(loop, journal):
+    with open_journal(journal), pytest.raises(gj.InputError, match="in use"):
+        loop(3)
+
+
+def test_failures_are_recorded_and_count_toward_the_budget(loop, tmp_path):
+    def fragile(design):
+        if design.x1 > 1.2:
+            raise ArithmeticError("diverged")
+
+    loop(15, fragile)
+    result = loop(15)
+    failed = result.history[result.history.failure == "ArithmeticError: diverged"]
+    assert 0 < len(failed) == (result.history.x1 > 1.2).sum() == 135 - len(result.data)
+    result.save(tmp_path / "out")
+    with pytest.warns(UserWarning, match="as failed"):
+        again = gj.read_dataset(tmp_path / "out/runs.csv")
+    np.testing.assert_allclose(again.failed, failed[["x1", "x2", "x3"]])
+    np.testing.assert_allclose(again.responses, result.data.responses)
+
+
+def test_a_broken_simulator_stops_the_loop_and_costs_no_budget(loop):
+    tried = []
+
+    def unlicensed(design):
+        tried.append(design)
+        raise OSError("no licence")
+
+    with pytest.raises(gj.InputError, match=r"4 times in a row.*no licence"):
+        loop(50, unlicensed)
+    assert len(tried) == 4
+    result = loop(6)
+    assert (len(result.data), len(result.data.failed)) == (126, 0)
+
+
+def test_failures_stand_if_a_known_design_still_works(loop, runs):
+    def fussy(design):
+        if design.x1 not in runs.designs.x1.to_numpy():
+            raise ValueError
+
+    result = loop(6, fussy)
+    assert (len(result.history), len(result.data.failed), len(result.data)) == (6, 5, 120)
+
+
+def test_a_journal_of_format_1_opens(tmp_path):
+    (tmp_path / "old").write_text(
+        '{"format": "guidejax journal", "version": 1}\n'
+        '{"event": "setup", "parameters": ["metal", "n"], "simulator": null, "x": [0.0, 1.0]}\n'
+        '{"event": "run", "round": 1, "design": {"n": 2, "metal": "Au"}, "claimed": 0.5,'
+        ' "y": [1.0, 2.0]}\n'
+        '{"event": "run", "round": 1, "design": {"n": 4, "metal": "Au"}, "claimed": null,'
+        ' "failure": "down"}\n'
+        '{"event": "outage", "failure": "down"}\n'
+        '{"event": "run", "round": 2, "design": {"n": 2, "metal": "Ag"}, "claimed": 0.5,'
+        ' "failure": "diverged"}\n'
+    )
+    start = gj.Dataset(pd.DataFrame({"n": [1, 5], "metal": ["Ag", "Au"]}), np.eye(2))
+    with Campaign.open(tmp_path / "old", start, None) as campaign:
+        data = campaign.data
+    assert data.to_pandas().iloc[2].tolist() == [2, "Au", 1.0, 2.0]
+    assert data.failed.to_numpy().tolist() == [[2, "Ag"]]

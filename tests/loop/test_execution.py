@@ -1,0 +1,178 @@
+import os
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import guidejax as gj
+from guidejax.loop.execution import Simulator, run_batch
+
+GRID = np.linspace(0, 1, 4)
+DESIGN = pd.Series({"a": 1.0})
+
+
+def attempt(function, fill=None, reordered=False):
+    return Simulator(function, GRID, reordered, fill).attempt(DESIGN)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        2 * GRID,
+        list(2 * GRID),
+        2 * GRID[None],
+        ([1.5, -1, 0.2], [3, -2, 0.4]),
+        (GRID.round(3), 2 * GRID),
+        pd.DataFrame({"x": [0, 0.5, 1], "y": [0, 1, 2]}),
+    ],
+)
+def test_a_curve_in_any_form_lands_on_the_grid(answer):
+    np.testing.assert_allclose(attempt(lambda _: answer).curve, 2 * GRID, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (None, "None"),
+        ([1, 2, 3], "4 values"),
+        ([0, 1, np.nan, 3], "NaN"),
+        (([0, 0.5], [0, 1]), "--fill"),
+        ("done", "numbers"),
+    ],
+)
+def test_anything_else_is_a_failure_with_its_cause(answer, cause):
+    curve, failure = attempt(lambda _: answer)
+    assert curve is None
+    assert cause in failure
+
+
+def test_a_short_curve_is_filled_and_a_bare_one_never_read_backwards():
+    np.testing.assert_allclose(attempt(lambda _: ([0, 0.5], [0, 3]), fill=9).curve, [0, 2, 9, 9])
+    assert "(x, y)" in attempt(lambda _: GRID, reordered=True).failure
+
+
+def test_integers_and_labels_arrive_as_they_are():
+    seen, designs = [], pd.DataFrame({"n": [3], "a": [0.5]})
+    simulator = Simulator(seen.append, GRID, False, None)
+    for table in (designs, designs.assign(metal="Au")):
+        run_batch(simulator, table, None, lambda *_: None, bool)
+    assert [repr(design.tolist()) for design in seen] == ["[3, 0.5]", "[3, 0.5, 'Au']"]
+
+
+def python(program, **options):
+    return gj.Command([sys.executable, "-c", program, "{design}", "{curve}"], **options)
+
+
+def test_a_command_gets_its_text_untouched_and_its_curve_is_found(tmp_path):
+    program = (
+        "import csv, sys; row = next(csv.DictReader(open(sys.argv[1])));"
+        "assert row == {'a b': '0.1', 'label': '-$(x); y', 'n': '3'} and {1: 2};"
+        "open(sys.argv[2], 'w').write('Results\\n\\nt;e;F\\n0;7;0,5\\n0,5;9;1,0\\n1;8;1,5\\n')"
+    )
+    design = pd.Series({"a b": 0.1, "label": "-$(x); y", "n": 3})
+    x, y = python(program, folder=tmp_path / "a folder", x="t", y="F")(design)
+    np.testing.assert_allclose([x, y], [[0, 0.5, 1], [0.5, 1, 1.5]])
+    assert len(list(tmp_path.glob("*/*/*"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [("exit('mesh is inverted')", "exited with 1, saying: mesh is inverted"), ("", "no curve")],
+)
+def test_a_command_that_fails_says_why(program, cause):
+    assert cause in attempt(python(program)).failure
+
+
+def test_the_time_limit_ends_all_that_a_run_started(tmp_path):
+    program = (
+        "import subprocess, sys;"
+        "child = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(200)']);"
+        "print(child.pid, flush=True); child.wait()"
+    )
+    failure = attempt(python(program, timeout=2)).failure
+    assert "time limit of 2 s" in failure
+    child = int(failure.split()[-1])
+    for _ in range(100):
+        if child not in [p.pid for p in psutil.process_iter(["status"]) if is_alive(p)]:
+            return
+        time.sleep(0.1)
+    pytest.fail("The solver's child still runs.")
+
+
+def is_alive(process):
+    return process.info["status"] != psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("solver {design} > {curve}", "shell"),
+        ("solver {design}", "{curve}"),
+        ("solver '{design} {curve}", "quotation"),
+    ],
+)
+def test_a_command_that_cannot_work_is_refused(text, cause):
+    with pytest.raises(gj.InputError, match=cause):
+        gj.Command(text)
+
+
+@pytest.mark.usefixtures("blind")
+def test_a_run_is_in_the_journal_while_a_slower_one_goes_on(runs, target, simulate, tmp_path):
+    journal, first = tmp_path / "journal", threading.Lock()
+
+    def slow_at_first(design):
+        if first.acquire(blocking=False):
+            deadline = time.monotonic() + 30
+            while journal.read_text().count('"run"') < 3:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+        return simulate(design)
+
+    with ThreadPoolExecutor(2) as pool:
+        result = gj.refine(runs, target, slow_at_first, budget=4, journal=journal, executor=pool)
+    assert len(result.data) == 124
+    np.testing.assert_allclose(result.data.responses[120:], simulate(result.data.designs[120:]))
+
+
+@pytest.mark.usefixtures("blind")
+def test_a_broken_pool_is_not_blamed_on_the_designs(runs, target, tmp_path):
+    journal = tmp_path / "journal"
+    pool = ProcessPoolExecutor(1, get_context("spawn"), partial(os._exit, 1))
+    with pool, pytest.raises(BrokenExecutor):
+        gj.refine(runs, target, np.sum, budget=4, journal=journal, executor=pool)
+    assert '"run"' not in journal.read_text()
+
+
+@pytest.mark.usefixtures("blind")
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
+def test_a_dask_cluster_finishes_the_budget_with_a_worker_killed(runs, target, tmp_path):
+    from distributed import Client, LocalCluster
+
+    grid, victim = runs.grid, tmp_path / "victim"
+
+    def simulate(design):
+        try:
+            with victim.open("x") as file:
+                file.write(str(os.getpid()))
+        except FileExistsError:
+            (tmp_path / f"survivor {os.getpid()}").touch()
+            return design.x1 * grid
+        return os.kill(os.getpid(), signal.SIGKILL)
+
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
+        options = {"journal": tmp_path / "journal", "executor": client.get_executor()}
+        result = gj.refine(runs, target, simulate, budget=10, batch=5, **options)
+    assert not (tmp_path / f"survivor {victim.read_text()}").exists()
+    assert (len(result.data), len(result.data.failed)) == (130, 0)
+    new = result.data[120:]
+    np.testing.assert_allclose(new.responses, np.outer(new.designs.x1, grid))
+    assert (tmp_path / "journal").read_text().count('"run"') == 10

@@ -1,0 +1,100 @@
+"""The whole loop, with its model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import pdist
+
+import guidejax as gj
+from guidejax.loop.proposal import next_batch
+
+
+def test_confirmed_designs_are_true_varied_and_new(runs, target, simulate):
+    calls = []
+
+    def counted(design):
+        calls.append(design)
+        return simulate(design)
+
+    result = gj.refine(runs, target, counted, budget=14, batch=8, surrogate=gj.GP())
+    assert isinstance(result, gj.Result)
+    assert (len(calls), len(result.data), len(runs)) == (14, 134, 120)
+    assert list(result.history["round"]) == [1] * 8 + [2] * 6
+    assert len(result.designs) == target.contains(simulate(calls)).sum() >= 11
+    assert target.contains(simulate(result.designs)).all()
+    np.testing.assert_allclose(result.curves, simulate(result.designs))
+    assert pdist(result.designs).min() > 0.02
+    np.testing.assert_allclose(
+        result.probability, gj.probability(result.model, target, result.designs)
+    )
+
+
+def test_it_walks_to_a_target_that_design_refuses(runs, model, simulate):
+    far = gj.Target(simulate([2.3, 0.4, 1.0]), 0.04, runs.grid)
+    space = gj.Space({"x1": (0.5, 2.6), "x2": (0.2, 1.5)})
+    assert gj.probability(model, far, [2.3, 0.4, 1.0]) < 0.05
+    result = gj.refine(runs, far, simulate, budget=24, batch=8, space=space, surrogate=gj.GP())
+    assert result.history.claimed[:8].max() < 0.2
+    assert len(result.designs) >= 5
+    assert far.contains(simulate(result.designs)).all()
+    assert result.data.space.contains(result.designs).all()
+
+
+def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path):
+    high = gj.Target(simulate([1.5, 0.5, 1.5]) + 0.3, 0.05, runs.grid)
+    result = gj.refine(runs, high, simulate, budget=4, surrogate=gj.GP())
+    nearest = high.band.miss(simulate(result.closest)).max()
+    assert (result.found, len(result.designs)) == (False, 0)
+    assert nearest < high.band.miss(runs.responses).max(1).min()
+    assert f"misses the band by {nearest:.3g}" in result.message
+    result.save(tmp_path)
+    assert "No run met the target" in (tmp_path / "report.html").read_text()
+
+
+def test_failed_runs_are_steered_away_from(runs, model, target):
+    def batch(data):
+        return next_batch(model, data, target, runs.space, 12, np.random.default_rng(0)).vectors
+
+    assert (batch(runs)[:, 2] > 1).sum() >= 4
+    broken = (runs.designs.x3 > 1).to_numpy()
+    part = runs[~broken]
+    data = gj.Dataset(
+        part.designs, part.responses, runs.grid, space=runs.space, failed=runs.designs[broken]
+    )
+    assert (batch(data)[:, 2] > 1.03).sum() == 0
+
+
+def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate):
+    space = runs.space.bound(x1=[1.1, 1.4], x2=[0.9, 1.3]).fix(x3=1.0)
+    result = gj.refine(runs, target, simulate, budget=9, batch=3, space=space, surrogate=gj.GP())
+    assert len(result.history) == len(result.history[["x1", "x2"]].drop_duplicates()) == 4
+    assert result.designs.to_numpy().tolist() == [[1.1, 0.9, 1.0]]
+    assert "No other design" in result.message
+
+
+def test_propose_gives_a_table_of_parameters_and_repeats_for_a_seed(runs, target, simulate):
+    first, second = (gj.propose(runs, target, 6, surrogate=gj.GP()) for _ in range(2))
+    pd.testing.assert_frame_equal(first, second)
+    assert list(first) == ["x1", "x2", "x3"]
+    assert target.contains(simulate(first)).sum() >= 4
+    assert "Expect about" in first.attrs["message"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"simulate": "solver"}, "function"),
+        ({"budget": 0}, "budget"),
+        ({"batch": 2.5}, "batch"),
+        ({"executor": 4}, "Executor"),
+        ({"data": [1]}, "Dataset"),
+        ({"target": gj.Target([1, 2], 0.1, [5, 6])}, "units"),
+        ({"space": gj.Space({"x1": (0, 1)}, "x1 > 2")}, "empty"),
+        ({"fill": "none"}, "fill"),
+    ],
+)
+def test_bad_input_is_refused_before_any_run_or_file(runs, target, tmp_path, changes, cause):
+    arguments = {"data": runs, "target": target, "simulate": pytest.fail, "budget": 5}
+    with pytest.raises(gj.InputError, match=cause):
+        gj.refine(**arguments | changes, journal=tmp_path / "journal.jsonl")
+    assert not list(tmp_path.iterdir())
