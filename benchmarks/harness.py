@@ -4,9 +4,6 @@ import argparse
 import time
 from pathlib import Path
 
-import jax
-import pandas as pd
-
 
 def arguments(description, data=None):
     """A parser with `--quick`, and with a data folder if `data` says what it holds."""
@@ -19,6 +16,8 @@ def arguments(description, data=None):
 
 def timed(function, *args, **kwargs):
     """The result and the seconds that it took."""
+    import jax  # Here, so that a benchmark that only starts other processes stays small.
+
     start = time.perf_counter()
     result = jax.block_until_ready(function(*args, **kwargs))
     return result, time.perf_counter() - start
@@ -32,6 +31,8 @@ def warm(function, *args, repeats=3, **kwargs):
 
 def show(rows, title=None):
     """Print rows as a Markdown table, ready for the docs."""
+    import pandas as pd
+
     table = pd.DataFrame(rows)
 
     def cell(value):

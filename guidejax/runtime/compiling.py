@@ -14,8 +14,12 @@ def jit(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
     """For a whole program, called from the host: JAX refuses options inside another `jit`."""
 
     @cache  # Not yet: asking for the backend would start it on import.
-    def compiled() -> Callable[..., Any]:
-        options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    def compiled(hasty: bool) -> Callable[..., Any]:
+        options = CPU_OPTIONS if jax.default_backend() == "cpu" and not hasty else None
         return jax.jit(function, compiler_options=options, **settings)
 
-    return wraps(function)(lambda *arguments: compiled()(*arguments))
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return compiled(jax.config.read("jax_disable_most_optimizations"))(*arguments)
+
+    return call

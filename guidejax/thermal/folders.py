@@ -1,6 +1,7 @@
 """Folders of images: measuring them, reading them for training, and writing results."""
 
 from collections.abc import Iterable
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from guidejax.thermal.measurement import MAX_SIDE, measure
 from guidejax.thermal.pores import morphology
 
 TABLE = "microstructures.csv"
+_AT_ONCE = 64
 
 
 def measure_files(
@@ -35,16 +37,19 @@ def measure_files(
     for name, image in images.items():
         if max(image.shape) > MAX_SIDE:
             raise InputError(f"{name} has a side of more than {MAX_SIDE:,} pixels. Crop it.")
-    rows = []
+    parts = []
     with progress("Measuring", len(images)) as advance:
-        for name, image in images.items():
-            (kx, ky), converged, iterations = measure(image, pore_conductivity, **limits)
-            size = {"file": name, "width": image.shape[1], "height": image.shape[0]}
-            status = {"converged": converged.all(), "iterations": iterations.max()}
-            shape = morphology(image).to_dict("records")[0]
-            rows.append(size | {"kx": kx, "ky": ky} | status | shape)
-            advance(1)
-    return pd.DataFrame(rows)
+        # Neighbours of one size make a batch, which fills the cores.
+        for (height, width), alike in groupby(images, lambda name: images[name].shape):
+            while names := list(islice(alike, _AT_ONCE)):
+                stack = np.stack([images[name] for name in names])
+                values, converged, iterations = measure(stack, pore_conductivity, **limits)
+                size = {"file": names, "width": width, "height": height}
+                found = {"kx": values[:, 0], "ky": values[:, 1], "converged": converged.all(1)}
+                table = pd.DataFrame(size | found | {"iterations": iterations.max(1)})
+                parts.append(table.join(morphology(stack)))
+                advance(len(names))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
 def read_folder(

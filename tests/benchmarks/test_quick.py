@@ -8,21 +8,38 @@ RUNS = {
     "likelihood": ([], "speed-up"),
     "sampling": ([], "narrow"),
     "real_data": ([], "forest"),
-    "main_job": ([], "peak GB"),
+    "timing.__main__": ([], "peak GB"),
+    "accelerator": ([], "aim on an H100"),
     "extrapolation": ([], "came true"),
     "nacre_simulator": ([], "Converged"),
     "thermal_solver": ([], "scikit-fem"),
-    "nacre_speed": ([], "× emcee"),
+    "nacre_speed": (["--work", "WORK"], "× emcee"),
     "nacre_paper": (
-        ["--methods", "guidejax, MLP", "paper's recipe", "GA, guidejax's MLP", "diffusion"],
+        [
+            "--methods",
+            "guidejax, MLP",
+            "paper's recipe",
+            "GA, guidejax's MLP",
+            "diffusion",
+            "--work",
+            "WORK",
+        ],
         "Mechanics",
     ),
 }
 
 
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    """The nacre benchmarks share the paper's network."""
+    return str(tmp_path_factory.mktemp("work"))
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", RUNS)
-def test_a_quick_run_prints_its_table(name, capsys):
+def test_a_quick_run_prints_its_table(name, capsys, work, monkeypatch):
+    monkeypatch.setattr("guidejax.model.fitting.BANDS", 512)  # No figure is checked here.
     arguments, expected = RUNS[name]
+    arguments = [work if word == "WORK" else word for word in arguments]
     importlib.import_module(f"benchmarks.{name}").main(["--quick", *arguments])
     assert expected in capsys.readouterr().out
