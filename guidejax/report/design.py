@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from matplotlib.figure import Figure
 
 from guidejax.inverse import metrics
 from guidejax.inverse.messages import percent
@@ -18,6 +17,7 @@ from guidejax.problem.columns import with_columns
 from guidejax.problem.dataset import curve_table
 from guidejax.problem.target import Target
 from guidejax.report import plots
+from guidejax.report.figure import Figure
 from guidejax.report.page import embed, render
 from guidejax.storage.files import FilePath, atomic_folder, check_destination
 from guidejax.storage.tables import write_table

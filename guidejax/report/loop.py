@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from guidejax.loop.result import Refinement
 from guidejax.report.design import Check, save_result
+from guidejax.report.figure import Figure
 from guidejax.report.plots import BLUE, GREEN, GREY, ORANGE, tidy
 from guidejax.storage.files import FilePath, atomic_folder, check_destination
 from guidejax.storage.tables import write_table

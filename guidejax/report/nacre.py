@@ -1,11 +1,11 @@
 """Nacre designs, checked by simulation, for the report."""
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from guidejax.nacre.simulation import Analysis
 from guidejax.report.cracks import draw_cracks
 from guidejax.report.design import Check
+from guidejax.report.figure import Figure
 
 LABELS = ("strain (%)", "stress (MPa)")
 PATTERNS = 4

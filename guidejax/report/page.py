@@ -1,12 +1,12 @@
 """Self-contained HTML pages: one file, with its styles and pictures inside it."""
 
 import base64
-import io
 from functools import cache
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
+
+from guidejax.report.figure import Figure
 
 
 def render(template_name: str, **context: Any) -> str:
@@ -16,9 +16,7 @@ def render(template_name: str, **context: Any) -> str:
 
 def embed(figure: Figure) -> str:
     """The figure as a data URI, for the `src` of an image."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=140, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode("ascii")
+    return "data:image/png;base64," + base64.b64encode(figure.png(dpi=140)).decode("ascii")
 
 
 @cache

@@ -4,11 +4,11 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 
 from guidejax.inverse.result import Result
 from guidejax.model.validation import Validation
 from guidejax.problem.parameters import Categorical, is_fixed, is_log
+from guidejax.report.figure import Figure
 
 BLUE, ORANGE, GREEN, GREY, INK = "#1f5fa8", "#d9730d", "#2f8f5b", "#b4bcc6", "#1c2430"
 BAND = "#faecc0"

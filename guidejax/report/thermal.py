@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
-from matplotlib.figure import Figure
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import PercentFormatter
 
+from guidejax.errors import InputError
+from guidejax.report.figure import Figure
 from guidejax.report.page import embed, render
 from guidejax.thermal.data import BIN_WIDTH, inverse_bin_weights
 from guidejax.thermal.folders import TABLE, image_names
@@ -27,9 +28,6 @@ def thermal_report(result: Generated, model: ThermalModel) -> str:
     """A self-contained HTML page on some generated images."""
     table = result.to_pandas().assign(file=image_names(len(result.images)))
     shown = table.head(MOST_SHOWN)
-    captions = [
-        f"{i + 1}:  {x:.3f}, {y:.3f}" for i, (x, y) in enumerate(shown[["kx", "ky"]].values)
-    ]
     best = int(np.argsort(result.error)[0])
     return render(
         "thermal.html",
@@ -38,10 +36,18 @@ def thermal_report(result: Generated, model: ThermalModel) -> str:
         rows=shown.astype(object).where(shown.notna(), None).to_dict("records"),
         table_file=TABLE,
         best=best + 1,
-        sheet=embed(contact_sheet(result.images[:MOST_SHOWN], captions)),
+        sheet=embed(images_figure(result)),
         flux=embed(flux_figure(result.images[best])),
         accuracy=embed(_accuracy_figure(result, model)),
     )
+
+
+def images_figure(result: Generated) -> Figure:
+    if not result.found:
+        raise InputError(f"There are no images to plot. {result.message}")
+    pairs = result.conductivity[:MOST_SHOWN]
+    captions = [f"{i + 1}:  {x:.3f}, {y:.3f}" for i, (x, y) in enumerate(pairs)]
+    return contact_sheet(result.images[:MOST_SHOWN], captions)
 
 
 def contact_sheet(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -64,6 +64,12 @@ class Generated:
         kx, ky = self.conductivity.T
         measured = pd.DataFrame({"kx": kx, "ky": ky, "error": self.error})
         return measured.join(morphology(self.images))
+
+    def plot(self) -> Any:
+        """The first images under their kx and ky, as a matplotlib figure."""
+        from guidejax.report.thermal import images_figure
+
+        return images_figure(self)
 
     def __repr__(self) -> str:
         return f"Generated({self.message!r})"
