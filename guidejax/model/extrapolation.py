@@ -10,13 +10,16 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from guidejax.storage.trees import stored_as
-from guidejax.surrogates.base import Jump, Moments
+from guidejax.surrogates.base import Jump, Moments, Runs
+from guidejax.surrogates.jumps import branch_frames
 
 GROWTH = 0.6  # The error's factor is 1 + GROWTH d.
 SURPRISE = 0.02  # The unforeseen part is SURPRISE d^1.5 of the spread of the runs' curves.
+TAIL, STRAY = 0.05, 1.0  # A run strays if it lies this far from the box without these tails.
 
 
 @stored_as("extent")
@@ -26,6 +29,15 @@ class Extent(eqx.Module):
     low: Float[Any, " features"]
     high: Float[Any, " features"]
     spread: Float[Any, "b k"]
+
+    @classmethod
+    def of(cls, runs: Runs) -> "Extent":
+        """A few runs far out, as a closed loop makes, do not make their whole box known ground."""
+        features = runs.features
+        bulk = np.quantile(features, [TAIL, 1 - TAIL], axis=0)
+        apart = np.linalg.norm(features - features.clip(*bulk), axis=1)
+        near = features[apart <= max(STRAY, 2 * np.median(apart))]
+        return cls(near.min(0), near.max(0), branch_frames(runs)[1])
 
     def doubt(
         self, features: Float[Array, " features"], moments: Moments

@@ -23,7 +23,7 @@ from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, key_from
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
 from guidejax.surrogates.gp import GP
-from guidejax.surrogates.jumps import branch_frames, find_jumps
+from guidejax.surrogates.jumps import find_jumps
 from guidejax.surrogates.mlp import MLP
 
 LEAST_DESIGNS = 10
@@ -98,8 +98,7 @@ def train(
             scored = held.only(side).log_probabilities(calibrate(held.only(~side)))
             claims[side[trials.rows]] = np.exp(scored)
         calibration = fit_bands(sized, held)
-    extent = Extent(runs.features.min(0), runs.features.max(0), branch_frames(runs)[1])
-    forecaster = Fitted(encoder, best.predictor, calibration, extent)
+    forecaster = Fitted(encoder, best.predictor, calibration, Extent.of(runs))
     errors, curves = held.errors * held.scale, data.responses[rows]
     at_jump = _at_jump(runs.take(rows).jumps, best.moments)
     validation = summarise(best.name, scores, errors, curves, claims, held.outcomes, at_jump)

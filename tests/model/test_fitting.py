@@ -4,8 +4,9 @@ import pandas as pd
 import pytest
 
 import guidejax as gj
+from guidejax.model.extrapolation import Extent
 from guidejax.model.fitting import train
-from guidejax.surrogates.base import Moments, Predictor
+from guidejax.surrogates.base import Moments, Predictor, Runs
 
 TINY = gj.MLP(members=2, steps=600, widths=(32, 32))
 
@@ -165,3 +166,16 @@ def test_a_warm_start_is_never_scored_on_a_run_that_it_has_seen(runs):
         before, after = lineages[id(predictor)]
         assert before == after & set(range(83))
         assert len(after) in (96, 120)
+
+
+def test_a_few_runs_far_out_do_not_stretch_the_known_ground():
+    rng = np.random.default_rng(0)
+    bulk, strays = rng.uniform(-1.7, 1.7, (1000, 8)), rng.choice([-4, 4], (30, 8))
+
+    def extent(features):
+        curves = np.zeros((len(features), 1))
+        return Extent.of(Runs(features, curves, None, *np.ones((3, 1))))
+
+    for features in (bulk, np.vstack([bulk, strays])):
+        np.testing.assert_array_equal(extent(features).high, bulk.max(0))
+    assert (extent(np.vstack([bulk[:100], abs(strays)])).high == 4).all()
