@@ -30,14 +30,18 @@ class TableFile(Group):
     decimal: Annotated[str | None, optional("The decimal mark.")]
     encoding: Annotated[str | None, optional("Such as cp1252.")]
 
+    def with_prefix(self, message: str) -> str:
+        """A reader's message, asking for this group's options by their names here."""
+        names = "|".join(field.name for field in fields(self))
+        flag = rf"--{self.prefix.replace('_', '-')}\1"
+        return re.sub(rf"--({names}) \(\1= in Python\)", flag, message)
+
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
-        """Have a reader's message ask for this group's options, with their prefix."""
         try:
             yield
         except InputError as error:
-            flag = rf"--{self.prefix.replace('_', '-')}\1"
-            raise InputError(re.sub(r"--(\w+) \(\1= in Python\)", flag, str(error))) from None
+            raise InputError(self.with_prefix(str(error))) from None
 
 
 @dataclass

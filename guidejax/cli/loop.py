@@ -1,8 +1,11 @@
 """`guidejax propose` and `guidejax refine`."""
 
 import shutil
+import signal
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -109,17 +112,28 @@ def refine(
         )
     typer.echo(f"{'Resuming from' if resuming else 'Each run goes to'} {output / JOURNAL}.")
     pool = ThreadPoolExecutor(workers) if workers > 1 else nullcontext()
-    with pool as executor, solver_layout.named_in_errors(), shared.notes_only():
+    with pool as executor, solver_layout.named_in_errors(), _terminable():
         result = gj.refine(
             data, target, simulate, budget=budget, batch=batch, space=space,
             extrapolate=extrapolate, journal=output / JOURNAL, executor=executor,
             surrogate=surrogate.surrogate(), fill=layout.fill, seed=seed,
         )  # fmt: skip
+    result = replace(result, message=solver_layout.with_prefix(result.message))
     result.save(output, overwrite=True)
     result.model.save(output / "model.gjx")
     typer.echo(f"{result.message}\nWrote {output / 'report.html'}, with the tables beside it.")
     if not result.found:
         raise typer.Exit(shared.OUT_OF_REACH)
+
+
+@contextmanager
+def _terminable() -> Iterator[None]:
+    """Take `kill` as Ctrl-C, so that no solver is left running."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _read_target(path: Path, tolerance: str | None, layout: TargetFile) -> "Target":

@@ -1,6 +1,6 @@
 """The runs that a loop has made, and their form in its journal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.loop.execution import Outcome
+from guidejax.loop.screen import Screen
 from guidejax.problem.dataset import Dataset
 from guidejax.storage.files import FilePath
 from guidejax.storage.journal import Entry, open_journal
@@ -26,53 +27,70 @@ class Run(NamedTuple):
     """`claimed` is the probability before the run; a rerun of a known design has none."""
 
     round: int
+    place: int  # In its batch.
     design: dict[str, Any]
     claimed: float | None
     outcome: Outcome
 
+    @property
+    def failed(self) -> bool:
+        return self.outcome.curve is None
+
 
 class Campaign:
-    """Every change is an entry: written first, then applied just as a restart will replay it."""
+    """Every change is an entry: written first, then applied just as a restart will replay it.
 
-    def __init__(self, start: Dataset, write: Callable[[Entry], None]):
-        self.start, self._write = start, write
+    The journal keeps what the simulator gave, and `screen` decides anew what to make of it.
+    """
+
+    def __init__(self, start: Dataset, screen: Screen, write: Callable[[Entry], None]):
+        self.start, self._screen, self._write = start, screen, write
         self.runs: list[Run] = []
-        self.setup: Entry | None = None
+        self.entries = 0
+        self._setup: Entry | None = None
 
     @classmethod
     @contextmanager
-    def open(cls, path: FilePath | None, start: Dataset, simulator: Any) -> Iterator["Campaign"]:
+    def open(
+        cls, path: FilePath | None, start: Dataset, screen: Screen, simulator: Any
+    ) -> Iterator["Campaign"]:
         names, grid = sorted(start.space.names), start.grid.tolist()
         setup = {"parameters": names, "simulator": simulator, "x": grid}
         unwritten: Any = nullcontext(([], lambda entry: None))
         with unwritten if path is None else open_journal(path) as (entries, write):
-            campaign = cls(start, write)
+            campaign = cls(start, screen, write)
             try:
                 for entry in entries:
-                    campaign._apply(entry)
-                if campaign.runs:
-                    campaign._require(setup)
+                    campaign._apply(entry, setup)
+                campaign.data  # noqa: B018  A label that the data lacks is found now.
             except InputError as error:
                 raise InputError(f"{path} cannot be resumed. {error}") from None
             except (LookupError, TypeError, ValueError) as error:
                 raise InputError(f"{path} is damaged ({error!r}).") from None
-            if campaign.setup != setup:
+            if campaign._setup != setup:
                 campaign._enter({"event": "setup"} | setup)
             yield campaign
 
     def record(self, run: Run) -> None:
         curve, failure = run.outcome
-        entry = {"event": "run", "round": run.round, "design": run.design, "claimed": run.claimed}
-        self._enter(entry | ({"failure": failure} if curve is None else {"y": curve.tolist()}))
+        entry: Entry = {"event": "run"} | {name: getattr(run, name) for name in Run._fields[:-1]}
+        if curve is None:
+            self._enter(entry | {"failure": failure})
+        else:
+            self._enter(entry | {"y": [None if np.isnan(y) else y for y in curve.tolist()]})
 
-    def record_outage(self, failure: str) -> None:
-        """The simulator itself is at fault, so the latest failures are struck out."""
-        self._enter({"event": "outage", "failure": failure})
+    def strike_failures(self, since: int, cause: str) -> None:
+        """The failures from round `since` on were the simulator's fault, and not the designs'."""
+        self._enter({"event": "outage", "since": since, "cause": cause})
 
     @property
-    def failing(self) -> int:
-        """How many of the latest runs failed in a row."""
-        return len(list(takewhile(lambda run: run.outcome.curve is None, reversed(self.runs))))
+    def last_round(self) -> int:
+        return self.runs[-1].round if self.runs else 0
+
+    @property
+    def failing(self) -> list[Run]:
+        """The latest runs that failed in a row, the last first."""
+        return list(takewhile(lambda run: run.failed, reversed(self.runs)))
 
     @property
     def vectors(self) -> Float[np.ndarray, "n d"]:
@@ -88,45 +106,52 @@ class Campaign:
 
     @property
     def data(self) -> Dataset:
-        """The starting runs and these. A restart may have been given some of them back."""
-        start, vectors, curves = self.start, self.vectors, self.curves
+        """The starting runs and these, in an order that does not depend on which ended first."""
+        start, vectors = self.start, self.vectors
+        # A restart may have been given some of them back.
         given = [start.space.vectors(designs) for designs in (start.designs, start.failed)]
         known = [{_rounded(vector) for vector in table} for table in given]
-        lost = np.isnan(curves).any(1).tolist()
-        new = [_rounded(vector) not in known[i] for vector, i in zip(vectors, lost, strict=True)]
-        return start.extended(vectors[new], curves[new])
+        new = [
+            i for i, run in enumerate(self.runs) if _rounded(vectors[i]) not in known[run.failed]
+        ]
+        new.sort(key=lambda i: (self.runs[i].round, self.runs[i].place))
+        return start.extended(vectors[new], self.curves[new])
 
     def _enter(self, entry: Entry) -> None:
         self._write(entry)
-        self._apply(entry)
+        self._apply(entry, self._setup)
 
-    def _apply(self, entry: Entry) -> None:
+    def _apply(self, entry: Entry, present: Any) -> None:
+        self.entries += 1
         match entry["event"]:
             case "setup":
-                self.setup = {name: entry[name] for name in DIFFERENCES}
+                self._setup = {name: entry[name] for name in DIFFERENCES}
             case "outage":
-                del self.runs[len(self.runs) - self.failing :]
+                self.runs = [r for r in self.runs if not r.failed or r.round < entry["since"]]
+            case _ if mismatch := _mismatch(self._setup, present):
+                # A command that gave no curve yet may be mended, and its failures forgotten.
+                if "y" in entry:
+                    raise InputError(mismatch)
             case _:
-                curve = np.array(entry["y"], float) if "y" in entry else None
-                outcome = Outcome(curve, entry["failure"] if curve is None else "")
-                self.runs.append(Run(entry["round"], entry["design"], entry["claimed"], outcome))
-
-    def _require(self, setup: Entry) -> None:
-        earlier = self.setup or {}
-        for name, difference in DIFFERENCES.items():
-            if _rounded(earlier[name]) != _rounded(setup[name]):
-                raise InputError(
-                    f"Its runs were made with {difference}: {_shown(name, earlier[name])}, not "
-                    f"{_shown(name, setup[name])}. Go back to that, or start a new journal."
-                )
-        self.data  # noqa: B018  A label that the data lacks is found now.
+                outcome = Outcome(None, entry.get("failure", ""))
+                outcome = self._screen(np.array(entry["y"], float)) if "y" in entry else outcome
+                self.runs.append(Run._make([*(entry[name] for name in Run._fields[:-1]), outcome]))
 
 
-def _rounded(values: Any) -> Any:
-    """Numbers as far as they survive a file; anything else as it is."""
-    if isinstance(values, list | np.ndarray) and not isinstance(values[0], str):
-        return tuple(f"{value:.10g}" for value in values)
-    return values
+def _mismatch(earlier: Any, present: Entry) -> str:
+    for name, difference in DIFFERENCES.items():
+        old, new = earlier[name], present[name]
+        if old != new and (name != "x" or _rounded(old) != _rounded(new)):
+            return (
+                f"Its runs were made with {difference}: {_shown(name, old)}, not "
+                f"{_shown(name, new)}. Go back to that, or start a new journal."
+            )
+    return ""
+
+
+def _rounded(values: Iterable[float]) -> tuple[str, ...]:
+    """Numbers as far as they survive a file."""
+    return tuple(f"{value:.10g}" for value in values)
 
 
 def _shown(name: str, value: Any) -> str:

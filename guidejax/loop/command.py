@@ -7,14 +7,16 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 import psutil
 
 from guidejax.errors import InputError
-from guidejax.readers.targets import read_target
+from guidejax.readers.curves import Curve, curve_in
+from guidejax.readers.finder import FileOptions, read_table
+from guidejax.readers.table import Column
 from guidejax.storage.files import FilePath
 
 DAY = 86_400
@@ -33,10 +35,10 @@ class Command:
 
     Args:
         command: Text or a list of words. `{design}` becomes the path of a CSV file with a header
-            and one row. `{curve}` becomes the path to write, in any form that `read_target` reads.
+            and one row. `{curve}` becomes the path to write, as a table of x and y, or of y alone.
         timeout: The seconds after which a run, with all that it started, is killed.
         folder: Keeps each run's files and output, in a folder of its own. Otherwise they go.
-        reading: Options of `read_target` for the curve, such as `x` and `y`.
+        x, y, branch, options: How to read the curve, as for `read_dataset`.
     """
 
     def __init__(
@@ -45,29 +47,35 @@ class Command:
         *,
         timeout: float = DAY,
         folder: FilePath | None = None,
-        **reading: Any,
+        x: Column | None = None,
+        y: Column | None = None,
+        branch: str | None = None,
+        **options: Unpack[FileOptions],
     ):
         self.words = _split(command) if isinstance(command, str) else list(map(str, command))
-        if shell := SHELL_WORDS.intersection(self.words):
-            raise InputError(
-                f"The command is run without a shell, so {shell.pop()!r} would do nothing. "
-                "Put those steps in a script, and give that as the command."
-            )
+        if unknown := options.keys() - FileOptions.__optional_keys__:
+            raise InputError(f"Command has no option {unknown.pop()!r}.")
         for slot, use in (("{design}", "read the design"), ("{curve}", "write the curve")):
             if not any(slot in word for word in self.words):
                 raise InputError(f"The command needs {slot}, the file where it is to {use}.")
         if not (isinstance(timeout, int | float) and 0 < timeout <= 365 * DAY):
             raise InputError(f"timeout must be a number of seconds up to a year, not {timeout!r}.")
         self.timeout, self.folder = timeout, None if folder is None else Path(folder).absolute()
-        self.reading = {name: value for name, value in reading.items() if value is not None}
+        self.axes, self.branch, self.options = (x, y), branch, options
+        self._running: set[int] = set()
 
     @property
     def identity(self) -> dict[str, Any]:
         """What must stay the same for runs to belong in one journal."""
-        meaning = {name: self.reading.get(name) for name in ("x", "y", "branch")}
-        return {"command": shlex.join(self.words)} | meaning
+        x, y = self.axes
+        return {"command": shlex.join(self.words), "x": x, "y": y, "branch": self.branch}
 
-    def __call__(self, design: pd.Series) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
+    def stop(self) -> None:
+        """Kill the runs that this process has under way."""
+        for pid in list(self._running):
+            _kill_tree(pid)
+
+    def __call__(self, design: pd.Series) -> Curve | np.ndarray:
         with self._workplace() as place:
             source, answer, log = place / "design.csv", place / "curve.csv", place / "output.log"
             # A program reads this file, so its text goes in exactly as it is.
@@ -80,8 +88,10 @@ class Command:
             if fault:
                 said = _tail(log)
                 raise RunError(f"{words[0]} {fault}" + f", saying: {said}" * bool(said))
-            read = read_target(answer, **self.reading)
-        return read.curve if read.grid is None else (read.grid, read.curve)
+            table = read_table(answer, **self.options)
+        if len(table.names) == 1:
+            return table.numbers(0)
+        return curve_in(table, *self.axes, self.branch)[0]
 
     def _run(self, words: list[str], log: Path) -> str:
         """What went wrong, if anything did."""
@@ -91,11 +101,13 @@ class Command:
                 words, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             ) as child,
         ):
+            self._running.add(child.pid)
             try:
                 code = child.wait(self.timeout)
             except subprocess.TimeoutExpired:
                 return f"was stopped at the time limit of {self.timeout:g} s"
             finally:
+                self._running.discard(child.pid)
                 if child.returncode is None:
                     _kill_tree(child.pid)
         return f"exited with {code}" if code else ""
@@ -114,9 +126,15 @@ class Command:
 def _split(text: str) -> list[str]:
     try:
         # On Windows a backslash belongs to a path, and escapes nothing.
-        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+        words = shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
     except ValueError as error:
         raise InputError(f"Cannot read the command {text!r}: {error}.") from None
+    if shell := SHELL_WORDS.intersection(words, text.split()):  # In quotes it is only text.
+        raise InputError(
+            f"The command is run without a shell, so {shell.pop()!r} would do nothing. "
+            "Put those steps in a script, and give that as the command."
+        )
+    return words
 
 
 def _kill_tree(pid: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from guidejax.errors import InputError
+from guidejax.loop.command import Command
 from guidejax.problem.arrays import as_floats, interpolate
 from guidejax.readers.curves import read_curve
 
@@ -17,7 +19,7 @@ MAX_REASON = 1000
 
 
 class Outcome(NamedTuple):
-    """A curve on the grid, or why there is none."""
+    """A curve on the grid, with NaN beyond its own ends, or why there is none."""
 
     curve: Float[np.ndarray, " k"] | None
     failure: str = ""
@@ -29,12 +31,11 @@ class Simulator(NamedTuple):
     function: Callable[[pd.Series], Any]
     grid: Float[np.ndarray, " k"]
     reordered: bool
-    fill: float | None
 
     def attempt(self, design: pd.Series) -> Outcome:
         try:
             return Outcome(self._on_grid(self.function(design)))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return _failure(error)
 
     def _on_grid(self, answer: Any) -> Float[np.ndarray, " k"]:
@@ -51,13 +52,12 @@ class Simulator(NamedTuple):
         x, y = read_curve(values[0], values[1], None, "The simulated curve")
         slack = SLACK * (np.gradient(grid) if len(grid) > 1 else abs(grid) / 1000)
         covered = (grid >= x[0] - slack) & (grid <= x[-1] + slack)
-        if not covered.any() or (self.fill is None and not covered.all()):
+        if not covered.any():
             raise InputError(
                 f"The simulated curve runs from x = {x[0]:g} to {x[-1]:g}, and the runs from "
-                f"{grid[0]:g} to {grid[-1]:g}. If it may end early, give the value beyond its "
-                "end with --fill (fill= in Python)."
+                f"{grid[0]:g} to {grid[-1]:g}. Check the units of x."
             )
-        return np.where(covered, interpolate(grid, x, y), self.fill or 0.0)
+        return np.where(covered, interpolate(grid, x, y), np.nan)
 
 
 def run_batch(
@@ -78,20 +78,29 @@ def run_batch(
                 break
         return
     pending: dict[Future[Outcome], int] = {}
+    ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
+
+    def drop_unstarted() -> None:
+        for future in [future for future in pending if future.cancel()]:
+            del pending[future]
+
     try:
         for index, row in enumerate(rows):
-            pending[executor.submit(simulator.attempt, row)] = index
+            pending[future := executor.submit(simulator.attempt, row)] = index
+            future.add_done_callback(ended.put)
         while pending:
-            future = next(as_completed(pending))
-            record(pending.pop(future), _outcome(future))
-            if give_up():
-                pending = {future: i for future, i in pending.items() if not future.cancel()}
+            if (future := ended.get()) in pending:
+                record(pending.pop(future), _outcome(future))
+                if give_up():
+                    drop_unstarted()
     finally:
+        drop_unstarted()
+        if pending and isinstance(simulator.function, Command):
+            simulator.function.stop()
         # An interrupt reaches the solvers too, so only a success is believed from here on.
-        for future, index in pending.items():
-            ended = not future.cancel() and future.done() and future.exception() is None
-            if ended and future.result().curve is not None:
-                record(index, future.result())
+        for future in as_completed(pending):
+            if future.exception() is None and future.result().curve is not None:
+                record(pending[future], future.result())
 
 
 def _outcome(future: Future[Outcome]) -> Outcome:
@@ -103,6 +112,6 @@ def _outcome(future: Future[Outcome]) -> Outcome:
         return _failure(error)
 
 
-def _failure(error: Exception) -> Outcome:
+def _failure(error: BaseException) -> Outcome:
     kind = "" if type(error).__module__.startswith("guidejax.") else f"{type(error).__name__}: "
     return Outcome(None, f"{kind}{error}"[:MAX_REASON])

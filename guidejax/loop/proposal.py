@@ -28,6 +28,7 @@ from guidejax.search.pso import PSO
 from guidejax.surrogates.base import Surrogate
 
 MAX_BATCH = 2_000
+MAX_FALLBACK = 200_000
 PASSES = 3
 SCOUTS = 512  # The designs by which the aim is set.
 
@@ -83,26 +84,36 @@ def next_batch(
     if len(data.failed):
         posterior = Wary.of(posterior, Survival.learn(data, rng))
     aim, points = _candidates(Aim(posterior), n, rng)
-    vectors = posterior.vectors(points.position)
-    encoder = Encoder.of(space, posterior.chart.region.probes())
+    vectors = _spread(aim, points, model, data, space, n)
+    if len(vectors) < n:  # In a discrete space, the probable designs may all have been run.
+        anywhere = posterior.initial(next_key(rng), min(30 * (n + len(data)), MAX_FALLBACK))
+        vectors = _spread(aim, points.join(aim.posterior.points(anywhere)), model, data, space, n)
+    offsets = vectors - model.space.origin
+    probability = model.probability(posterior.band, offsets)
+    if isinstance(posterior, Wary):
+        probability *= posterior.survival.probability(offsets)
+    return Batch(vectors, probability, aim.slack)
+
+
+def _spread(
+    aim: Aim, points: Point, model: Model, data: Dataset, space: Space, n: int
+) -> Float[np.ndarray, "m d"]:
+    """Pick by probability times the distance to what is picked, has failed, or already hits.
+
+    A near copy of a run that hits the aim would be sure to work, and worth nothing.
+    """
+    points = points.take(aim.exact.allows(points.position))
+    vectors = aim.exact.vectors(points.position)
+    encoder = Encoder.of(space, aim.exact.chart.region.probes())
     features, runs, failed = (
         encoder(table - space.origin)
         for table in (vectors, space.vectors(data.designs), space.vectors(data.failed))
     )
     fresh = KDTree(runs).query(features)[0] > DISTINCT
-    # A near copy of a run that already hits the aim would be sure to work, and worth nothing.
     hits = aim.band.contains((data.responses - model.centre) / model.scale)
-    order = farthest_first(
-        features[fresh],
-        n,
-        DISTINCT,
-        taken=np.vstack([runs[hits], failed]),
-        log_weights=points.log_likelihood[fresh].astype(float),
-    )
-    vectors = vectors[fresh][order]
-    return Batch(
-        vectors, model.probability(posterior.band, vectors - model.space.origin), aim.slack
-    )
+    taken, log_weights = np.vstack([runs[hits], failed]), points.log_likelihood[fresh].astype(float)
+    order = farthest_first(features[fresh], n, DISTINCT, taken=taken, log_weights=log_weights)
+    return vectors[fresh][order]
 
 
 def _candidates(aim: Aim, n: int, rng: np.random.Generator) -> tuple[Aim, Point]:
@@ -119,17 +130,16 @@ def _candidates(aim: Aim, n: int, rng: np.random.Generator) -> tuple[Aim, Point]
         closer = aim.within_reach(points.position[np.argsort(-points.log_likelihood)[:SCOUTS]])
         if closer.slack >= 0.7 * aim.slack:
             break
-    # In a small, discrete space the probable designs may all have been run.
-    return aim, points.join(posterior.points(scouts.position))
+    return aim, points
 
 
 def _outlook(batch: Batch, n: int) -> str:
     count, expected = len(batch.vectors), batch.probability.sum()
     if not count:
-        return "Every design in the space has been run."
+        return "No design was found that has not been run."
     sentences = [f"Proposed {count} design{'s' * (count > 1)}."]
     if count < n:
-        sentences.append(f"That is fewer than the {n} asked for: all others have been run.")
+        sentences.append(f"That is fewer than the {n} asked for: no other untried one was found.")
     if batch.slack:
         sentences.append(
             f"The target is not probable yet (at best {percent(batch.probability.max())}), so "

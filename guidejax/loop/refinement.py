@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from guidejax.errors import InputError, require_count
-from guidejax.loop.campaign import Campaign, Run
+from guidejax.loop.campaign import Campaign
 from guidejax.loop.command import Command
-from guidejax.loop.execution import Outcome, Simulator, run_batch
+from guidejax.loop.execution import Simulator
+from guidejax.loop.operator import Operator
 from guidejax.loop.proposal import MAX_BATCH, next_batch, search_space
 from guidejax.loop.result import Refinement, conclude
+from guidejax.loop.screen import Screen
 from guidejax.model.fitting import train
 from guidejax.problem.arrays import as_floats
 from guidejax.problem.dataset import Dataset
@@ -27,8 +28,6 @@ from guidejax.surrogates.base import Surrogate
 MAX_BUDGET = 100_000
 ROUNDS = 6
 LEAST_BATCH = 4
-# Failures in a row that cast doubt on the simulator: before it has ever worked, and after.
-FIRST_PATIENCE, PATIENCE = 3, 8
 
 
 def refine(
@@ -53,7 +52,8 @@ def refine(
             fails if it raises or gives NaN. `Command` makes one from an outside program.
         budget: The most runs, with failed ones and those already in the journal counted in.
         batch: The runs between two fits; a sixth of the budget by default.
-        journal: A file that takes each run as it ends. If it exists, the loop resumes.
+        journal: A file that takes each run as it ends. If it exists, the loop resumes. Another
+            `Command` is refused, but functions cannot be compared: give each its own journal.
         executor: Runs a batch side by side. By default the runs go one by one, in this process.
         fill: The value beyond the ends of an `(x, y)` that stops early, such as 0 after fracture.
     """
@@ -61,65 +61,38 @@ def refine(
     batch = batch or int(np.clip(-(-budget // ROUNDS), LEAST_BATCH, MAX_BATCH))
     fill = None if fill is None else float(as_floats(fill, "fill"))
     space = search_space(data, target, space, extrapolate, surrogate)
-    simulator = Simulator(simulate, data.grid, data.reordered, fill)
+    simulator, screen = (
+        Simulator(simulate, data.grid, data.reordered),
+        Screen.of(data, target, fill),
+    )
     identity = simulate.identity if isinstance(simulate, Command) else None
     with (
         on_this_host(),
-        Campaign.open(journal, data, identity) as campaign,
+        Campaign.open(journal, data, screen, identity) as campaign,
         progress("Refining", budget) as advance,
     ):
         advance(len(campaign.runs))
-        operator = _Operator(campaign, simulator, executor, advance)
+        operator = Operator(campaign, simulator, executor, advance)
+        if operator.doubted and len(campaign.runs) < budget:
+            operator.retry()
         training = train(grown := campaign.data, surrogate, seed)
         while (left := budget - len(campaign.runs)) > 0:
-            rng = np.random.default_rng([seed, len(campaign.runs)])
+            if operator.doubted:
+                # The latest run that worked, and in the space if any did.
+                operator.check(
+                    grown[space.contains(grown.designs).argsort(stable=True)[-1]].designs
+                )
+                continue
+            rng = np.random.default_rng([seed, campaign.entries])
             chosen = next_batch(training.model, grown, target, space, min(batch, left), rng)
             if not len(chosen.vectors):
                 break
             operator.run(space.frame(chosen.vectors), chosen.probability.tolist())
-            if operator.in_doubt() and len(campaign.runs) < budget:
-                operator.check_simulator(grown, target)
             known, grown = len(grown), campaign.data
             if len(grown) > known:
                 training = train(grown, surrogate, seed, training)
         settings = {"budget": int(budget), "batch": int(batch), "extrapolate": bool(extrapolate)}
         return conclude(campaign, training.model, target, space, settings | {"seed": int(seed)})
-
-
-@dataclass
-class _Operator:
-    """Puts designs through the simulator, and tells a bad design from a broken simulator."""
-
-    campaign: Campaign
-    simulator: Simulator
-    executor: Executor | None
-    advance: Callable[[float], None]
-
-    def run(self, designs: pd.DataFrame, claims: list[float] | list[None]) -> None:
-        runs, rows = self.campaign.runs, designs.to_dict("records")
-        number = runs[-1].round + 1 if runs else 1
-
-        def record(index: int, outcome: Outcome) -> None:
-            self.campaign.record(Run(number, rows[index], claims[index], outcome))
-            self.advance(1)
-
-        run_batch(self.simulator, designs, self.executor, record, self.in_doubt)
-
-    def in_doubt(self) -> bool:
-        failing = self.campaign.failing
-        return failing >= (FIRST_PATIENCE if failing == len(self.campaign.runs) else PATIENCE)
-
-    def check_simulator(self, data: Dataset, target: Target) -> None:
-        """Rerun a design that is known to give a curve."""
-        nearest = target.on(data.grid).miss(data.responses).max(1).argmin()
-        self.run(data.designs.iloc[[nearest]], [None])
-        if failing := self.campaign.failing:
-            failure = self.campaign.runs[-1].outcome.failure
-            self.campaign.record_outage(failure)
-            raise InputError(
-                f"The simulator failed {failing} times in a row, last on a design that is known to "
-                f"work, so those runs do not count. Mend it and start again. The cause: {failure}"
-            )
 
 
 def _check(simulate: Any, budget: Any, batch: Any, executor: Any, seed: Any) -> None:

@@ -60,7 +60,8 @@ def conclude(
     band, designs = target.on(data.grid), space.frame(vectors)
     miss = band.miss(curves).max(1)
     # A journal may hold runs from a wider space, and a rerun confirms no further design.
-    confirmed = np.flatnonzero((miss == 0) & space.contains(designs))
+    inside = space.contains(designs)
+    confirmed = np.flatnonzero((miss == 0) & inside)
     confirmed = confirmed[np.unique(vectors[confirmed], axis=0, return_index=True)[1]]
     probability = model.probability(model.band(target), vectors[confirmed] - model.space.origin)
     order = np.argsort(-probability, kind="stable")
@@ -73,13 +74,15 @@ def conclude(
     }
     counts = {
         "runs": len(runs),
-        "rounds": runs[-1].round if runs else 0,
+        "rounds": campaign.last_round,
         "confirmed": len(confirmed),
         "failed": int(np.isnan(miss).sum()),
     }
     found = space.frame(vectors[confirmed])
     nearest, shortfall = _nearest_run(campaign, target, space)
     message = _summary(campaign, target, counts, settings["budget"]) + shortfall * (not len(found))
+    if elsewhere := ((miss == 0) & ~inside).sum():
+        message += f" {elsewhere} run(s) met the target outside the present bounds or constraints."
     return Refinement(
         message,
         found,
@@ -104,9 +107,9 @@ def _summary(campaign: Campaign, target: Target, counts: dict[str, int], budget:
         f"in {runs} run{'s' * (runs != 1)}."
     ]
     if runs < budget:
-        sentences.append("No other design in the space is left to run.")
+        sentences.append("No other design was found that has not been run.")
     if failed:
-        reason = next(r.outcome.failure for r in reversed(campaign.runs) if r.outcome.curve is None)
+        reason = next(r.outcome.failure for r in reversed(campaign.runs) if r.failed)
         sentences.append(f"{failed} of the runs failed, the last with: {reason.rstrip('.')}.")
     if given := target.contains(campaign.start.responses, campaign.start.grid).sum():
         sentences.append(f"The runs that it was given already held {given} within the band.")
@@ -121,9 +124,8 @@ def _nearest_run(campaign: Campaign, target: Target, space: Space) -> tuple[pd.D
     nearest, point = data[row].designs, misses[row].argmax()
     if not misses[row, point]:
         return nearest, ""
-    before = band.miss(campaign.start.responses).max(1).min()
     return nearest, (
         f" The closest run misses the band by {misses[row, point]:.3g}, at x = "
-        f"{data.grid[point]:.4g}; the closest starting run missed it by {before:.3g}. A tolerance "
-        "wider by that much would let it through. So might wider bounds, or a larger budget."
+        f"{data.grid[point]:.4g}. A tolerance wider by that much would let it through, and wider "
+        "bounds or a larger budget may get nearer."
     )

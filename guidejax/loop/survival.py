@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from guidejax.inverse.posterior import Posterior
 from guidejax.problem.chart import Encoder
 from guidejax.problem.dataset import Dataset
+from guidejax.runtime.batching import batch_map
 from guidejax.runtime.seeds import next_key
 from guidejax.surrogates.base import Predictor, Runs
 from guidejax.surrogates.gp import GP, TUNING_RUNS
@@ -45,6 +46,13 @@ class Survival(eqx.Module):
         """The log probability."""
         mean, std, spread, _ = self.predictor(self.encoder(offsets))
         return log_ndtr(mean / jnp.sqrt(std**2 + (spread**2).sum() + LEAST_DOUBT**2))[0]
+
+    def probability(self, offsets: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n"]:
+        return np.exp(batch_map(_log_probability, offsets, self, chunk=64))
+
+
+def _log_probability(offsets: Float[Array, " d"], survival: Survival) -> Float[Array, ""]:
+    return survival(offsets)
 
 
 class Wary(Posterior):

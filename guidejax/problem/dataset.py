@@ -77,11 +77,11 @@ class Dataset:
         return len(self.responses)
 
     def __getitem__(self, rows: Any) -> "Dataset":
-        """The runs at a slice, a mask or a list of positions, in the same space."""
+        """The runs at a slice, a mask or a list of positions, with the same space and failures."""
         rows = np.atleast_1d(np.arange(len(self))[rows])
         designs, responses = self.designs.iloc[rows], self.responses[rows]
         part = Dataset(designs, responses, self.grid, space=self.space, groups=self.groups[rows])
-        part.reordered = self.reordered
+        part.reordered, part.failed = self.reordered, self.failed
         return part
 
     def extended(

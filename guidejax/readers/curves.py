@@ -118,6 +118,14 @@ def _is_loop(x: np.ndarray, y: np.ndarray, order: np.ndarray, behind: np.ndarray
     return bool(is_apart and not (is_shuffled or is_stray or is_smooth))
 
 
+def curve_in(
+    table: Table, x: Column | None, y: Column | None, branch: str | None
+) -> tuple[Curve, tuple[int, int]]:
+    """The curve in one run's file, and its columns."""
+    axes = choose_axes(table, list(filter(table.is_numeric, table.columns)), x, y)
+    return read_curve(table.numbers(axes[0]), table.numbers(axes[1]), branch, table.source), axes
+
+
 def read_curve(x: np.ndarray, y: np.ndarray, branch: str | None, source: str) -> Curve:
     """One run's points in order of x. Those without a y stay, as NaN, to show the failure."""
     known, lost = np.isfinite(x) & np.isfinite(y), np.isfinite(x) & ~np.isfinite(y)

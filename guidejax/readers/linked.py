@@ -14,7 +14,7 @@ from guidejax.readers.curves import (
     AXIS,
     NO_CURVE,
     Curve,
-    choose_axes,
+    curve_in,
     is_counter,
     read_curve,
     unit_of,
@@ -97,9 +97,9 @@ def curves_in_folder(
         except NoTableError:
             curves.append(NO_CURVE)
             continue
-        x, y = choose_axes(found, list(filter(found.is_numeric, found.columns)), *axes)
-        curves.append(read_curve(found.numbers(x), found.numbers(y), branch, found.source))
-        for axis, column in (("x", x), ("y", y)):
+        curve, columns = curve_in(found, *axes, branch)
+        curves.append(curve)
+        for axis, column in zip("xy", columns, strict=True):
             unit = unit_of(found, column)
             if unit and unit != (first := first_units.setdefault(axis, (unit, found.source)))[0]:
                 raise found.error(f"{axis} is in {unit}, but in {first[0]} in {first[1]}.")

@@ -32,6 +32,7 @@ class Check(NamedTuple):
     labels: tuple[str, str]
     picture: Figure | None = None
     caption: str = ""
+    cards: dict[str, str] | None = None  # In place of the claimed and the feasible share.
 
 
 def save_result(
@@ -91,12 +92,12 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
         "reliability": validation and plots.reliability_figure(validation),
     }
     if result.found:
-        cards = {
-            "designs": f"{len(table):,}",
-            "mean claimed probability": percent(result.probability.mean()),
-        }
+        odds = {"mean claimed probability": percent(result.probability.mean())}
         if check is not None:
-            cards["feasible by simulation"] = f"{table.iloc[:, -1].mean():.0%}"
+            odds = check.cards or odds | {
+                "feasible by simulation": f"{table.iloc[:, -1].mean():.0%}"
+            }
+        cards = {"designs": f"{len(table):,}"} | odds
         if runs is not None:
             variety = metrics.vendi_score(result.designs.iloc[:1000], runs.designs)
             cards["effectively distinct (Vendi score)"] = f"{variety:.1f}"

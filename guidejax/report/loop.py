@@ -15,7 +15,9 @@ CAPTION = "How far each run's curve fell outside the band, and the runs that met
 
 def save_refinement(result: Refinement, folder: FilePath, *, overwrite: bool) -> None:
     check_destination(folder, folder=True, overwrite=overwrite)
-    check = Check(result.curves, ("x", "response"), progress_figure(result), CAPTION)
+    claimed, miss = _claims_and_misses(result)
+    cards = {"runs": f"{len(miss):,}", "designs claimed beforehand": f"{np.nansum(claimed):.0f}"}
+    check = Check(result.curves, ("x", "response"), progress_figure(result), CAPTION, cards)
     with atomic_folder(folder) as scratch:
         save_result(result, scratch, check=check)
         # A failed run keeps its row, with no curve, so that it is read back as one.
@@ -26,8 +28,7 @@ def save_refinement(result: Refinement, folder: FilePath, *, overwrite: bool) ->
 
 def progress_figure(result: Refinement) -> Figure:
     """Each run's miss, and the count of confirmed runs beside the count that was claimed."""
-    # By position, since a parameter may have taken one of these names.
-    claimed, miss = result.history.iloc[:, -3:-1].to_numpy(float).T
+    claimed, miss = _claims_and_misses(result)
     number = np.arange(1, len(miss) + 1)
     figure = Figure((9, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2)
@@ -43,3 +44,8 @@ def progress_figure(result: Refinement) -> Figure:
     for axes in (left, right):
         tidy(axes)
     return figure
+
+
+def _claims_and_misses(result: Refinement) -> np.ndarray:
+    # By position, since a parameter may have taken one of these names.
+    return result.history.iloc[:, -3:-1].to_numpy(float).T

@@ -9,9 +9,14 @@ import pytest
 
 import guidejax as gj
 from guidejax.loop.campaign import Campaign
+from guidejax.loop.screen import Screen
 from guidejax.storage.journal import open_journal
 
 pytestmark = pytest.mark.usefixtures("blind")
+
+
+def screen(data):
+    return Screen(data.grid, -5, 5, None)
 
 
 @pytest.fixture
@@ -66,7 +71,7 @@ def test_runs_that_are_given_back_count_once_in_any_order_of_columns(loop, journ
     grown = loop(5).data
     assert len(loop(8, data=grown).data) == 128
     shuffled = gj.Dataset(grown.designs[["x3", "x1", "x2"]], grown.responses, grown.grid)
-    with Campaign.open(journal, shuffled, None) as campaign:
+    with Campaign.open(journal, shuffled, screen(shuffled), None) as campaign:
         assert len(campaign.data) == 128
 
 
@@ -131,7 +136,7 @@ def test_a_broken_simulator_stops_the_loop_and_costs_no_budget(loop):
         tried.append(design)
         raise OSError("no licence")
 
-    with pytest.raises(gj.InputError, match=r"4 times in a row.*no licence"):
+    with pytest.raises(gj.InputError, match=r"known to work.*no licence"):
         loop(50, unlicensed)
     assert len(tried) == 4
     result = loop(6)
@@ -147,20 +152,49 @@ def test_failures_stand_if_a_known_design_still_works(loop, runs):
     assert (len(result.history), len(result.data.failed), len(result.data)) == (6, 5, 120)
 
 
+def test_an_outage_at_the_end_of_the_budget_is_undone_by_a_restart(loop, calls):
+    def expiring(_):
+        if len(calls) >= 4:
+            raise OSError("no licence")
+
+    assert len(loop(12, expiring).data.failed) == 8
+    result = loop(14)
+    assert (len(result.data), len(result.data.failed), len(set(calls))) == (134, 0, 14)
+
+
+def test_fill_applies_to_the_runs_already_made(runs, target, simulate, journal):
+    def short(design):
+        return runs.grid[:9], simulate(design)[:9]
+
+    with pytest.raises(gj.InputError, match="--fill"):
+        gj.refine(runs, target, short, budget=9, journal=journal)
+    for fill in (0, 1):
+        result = gj.refine(runs, target, pytest.fail, budget=4, journal=journal, fill=fill)
+        assert result.data.responses[120:, 9:].tolist() == [[fill] * 3] * 3
+
+
+def test_a_command_that_never_gave_a_curve_may_be_mended(runs, target, simulate, journal):
+    typo = gj.Command([sys.executable, "--typo", "{design}", "{curve}"])
+    assert len(gj.refine(runs, target, typo, budget=2, journal=journal).data.failed) == 2
+    for _ in range(2):
+        result = gj.refine(runs, target, simulate, budget=2, journal=journal)
+        assert (len(result.data), len(result.data.failed)) == (122, 0)
+
+
 def test_a_journal_of_format_1_opens(tmp_path):
     (tmp_path / "old").write_text(
         '{"format": "guidejax journal", "version": 1}\n'
         '{"event": "setup", "parameters": ["metal", "n"], "simulator": null, "x": [0.0, 1.0]}\n'
-        '{"event": "run", "round": 1, "design": {"n": 2, "metal": "Au"}, "claimed": 0.5,'
-        ' "y": [1.0, 2.0]}\n'
-        '{"event": "run", "round": 1, "design": {"n": 4, "metal": "Au"}, "claimed": null,'
-        ' "failure": "down"}\n'
-        '{"event": "outage", "failure": "down"}\n'
-        '{"event": "run", "round": 2, "design": {"n": 2, "metal": "Ag"}, "claimed": 0.5,'
-        ' "failure": "diverged"}\n'
+        '{"event": "run", "round": 1, "place": 0, "design": {"n": 2, "metal": "Au"},'
+        ' "claimed": 0.5, "y": [1.0, 2.0]}\n'
+        '{"event": "run", "round": 1, "place": 1, "design": {"n": 2, "metal": "Ag"},'
+        ' "claimed": 0.5, "y": [1.0, null]}\n'
+        '{"event": "run", "round": 2, "place": 0, "design": {"n": 4, "metal": "Au"},'
+        ' "claimed": null, "failure": "down"}\n'
+        '{"event": "outage", "since": 2, "cause": "down"}\n'
     )
     start = gj.Dataset(pd.DataFrame({"n": [1, 5], "metal": ["Ag", "Au"]}), np.eye(2))
-    with Campaign.open(tmp_path / "old", start, None) as campaign:
+    with Campaign.open(tmp_path / "old", start, screen(start), None) as campaign:
         data = campaign.data
     assert data.to_pandas().iloc[2].tolist() == [2, "Au", 1.0, 2.0]
     assert data.failed.to_numpy().tolist() == [[2, "Ag"]]

@@ -3,7 +3,7 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
@@ -14,13 +14,15 @@ import pytest
 
 import guidejax as gj
 from guidejax.loop.execution import Simulator, run_batch
+from guidejax.loop.screen import Screen
 
 GRID = np.linspace(0, 1, 4)
 DESIGN = pd.Series({"a": 1.0})
 
 
 def attempt(function, fill=None, reordered=False):
-    return Simulator(function, GRID, reordered, fill).attempt(DESIGN)
+    outcome = Simulator(function, GRID, reordered).attempt(DESIGN)
+    return outcome if outcome.curve is None else Screen(GRID, 0, 2, fill)(outcome.curve)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +47,8 @@ def test_a_curve_in_any_form_lands_on_the_grid(answer):
         ([1, 2, 3], "4 values"),
         ([0, 1, np.nan, 3], "NaN"),
         (([0, 0.5], [0, 1]), "--fill"),
+        (([5, 6], [0, 1]), "units of x"),
+        ([0, 1, -9999, 2], "diverged"),
         ("done", "numbers"),
     ],
 )
@@ -54,6 +58,10 @@ def test_anything_else_is_a_failure_with_its_cause(answer, cause):
     assert cause in failure
 
 
+def test_an_exit_ends_only_the_run():
+    assert attempt(lambda _: sys.exit("bad mesh")).failure == "SystemExit: bad mesh"
+
+
 def test_a_short_curve_is_filled_and_a_bare_one_never_read_backwards():
     np.testing.assert_allclose(attempt(lambda _: ([0, 0.5], [0, 3]), fill=9).curve, [0, 2, 9, 9])
     assert "(x, y)" in attempt(lambda _: GRID, reordered=True).failure
@@ -61,7 +69,7 @@ def test_a_short_curve_is_filled_and_a_bare_one_never_read_backwards():
 
 def test_integers_and_labels_arrive_as_they_are():
     seen, designs = [], pd.DataFrame({"n": [3], "a": [0.5]})
-    simulator = Simulator(seen.append, GRID, False, None)
+    simulator = Simulator(seen.append, GRID, False)
     for table in (designs, designs.assign(metal="Au")):
         run_batch(simulator, table, None, lambda *_: None, bool)
     assert [repr(design.tolist()) for design in seen] == ["[3, 0.5]", "[3, 0.5, 'Au']"]
@@ -75,7 +83,7 @@ def test_a_command_gets_its_text_untouched_and_its_curve_is_found(tmp_path):
     program = (
         "import csv, sys; row = next(csv.DictReader(open(sys.argv[1])));"
         "assert row == {'a b': '0.1', 'label': '-$(x); y', 'n': '3'} and {1: 2};"
-        "open(sys.argv[2], 'w').write('Results\\n\\nt;e;F\\n0;7;0,5\\n0,5;9;1,0\\n1;8;1,5\\n')"
+        "open(sys.argv[2], 'w').write('Results\\n\\nt;F;F max\\n0;0,5;7\\n0,5;1,0;9\\n1;1,5;8\\n')"
     )
     design = pd.Series({"a b": 0.1, "label": "-$(x); y", "n": 3})
     x, y = python(program, folder=tmp_path / "a folder", x="t", y="F")(design)
@@ -85,10 +93,14 @@ def test_a_command_gets_its_text_untouched_and_its_curve_is_found(tmp_path):
 
 @pytest.mark.parametrize(
     ("program", "cause"),
-    [("exit('mesh is inverted')", "exited with 1, saying: mesh is inverted"), ("", "no curve")],
+    [
+        ("exit('mesh is inverted')", "exited with 1, saying: mesh is inverted"),
+        ("", "no curve"),
+        ("import sys; open(sys.argv[2], 'w').write('x,y\\n0,1\\n.3,2\\n.6,2\\n1,nan')", "NaN"),
+    ],
 )
 def test_a_command_that_fails_says_why(program, cause):
-    assert cause in attempt(python(program)).failure
+    assert cause in attempt(python(program), fill=0).failure
 
 
 def test_the_time_limit_ends_all_that_a_run_started(tmp_path):
@@ -142,11 +154,33 @@ def test_a_run_is_in_the_journal_while_a_slower_one_goes_on(runs, target, simula
     np.testing.assert_allclose(result.data.responses[120:], simulate(result.data.designs[120:]))
 
 
+def test_an_interrupt_keeps_runs_that_end_and_kills_commands():
+    def interrupted(function):
+        def record(place, outcome):
+            recorded.append(place)
+            if len(recorded) == 1:
+                raise KeyboardInterrupt
+
+        recorded, designs = [], pd.DataFrame({"wait": [1, 0] if function is nap else [200, 1]})
+        with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
+            run_batch(Simulator(function, GRID, False), designs, pool, record, bool)
+        return recorded
+
+    def nap(design):
+        time.sleep(design.wait)
+        return GRID
+
+    assert interrupted(nap) == [1, 0]
+    sleeper = python("import sys, time; time.sleep(int(open(sys.argv[1]).read().split()[1]))")
+    assert interrupted(sleeper) == [1]
+    assert not [child for child in psutil.Process().children() if "sleep" in str(child.cmdline())]
+
+
 @pytest.mark.usefixtures("blind")
 def test_a_broken_pool_is_not_blamed_on_the_designs(runs, target, tmp_path):
     journal = tmp_path / "journal"
     pool = ProcessPoolExecutor(1, get_context("spawn"), partial(os._exit, 1))
-    with pool, pytest.raises(BrokenExecutor):
+    with pool, pytest.raises(gj.InputError, match="executor broke"):
         gj.refine(runs, target, np.sum, budget=4, journal=journal, executor=pool)
     assert '"run"' not in journal.read_text()
 

@@ -16,9 +16,9 @@ def test_confirmed_designs_are_true_varied_and_new(runs, target, simulate):
         calls.append(design)
         return simulate(design)
 
-    result = gj.refine(runs, target, counted, budget=14, batch=8, surrogate=gj.GP())
+    result = gj.refine(runs[:100], target, counted, budget=14, batch=8, surrogate=gj.GP())
     assert isinstance(result, gj.Result)
-    assert (len(calls), len(result.data), len(runs)) == (14, 134, 120)
+    assert (len(calls), len(result.data)) == (14, 114)
     assert list(result.history["round"]) == [1] * 8 + [2] * 6
     assert len(result.designs) == target.contains(simulate(calls)).sum() >= 11
     assert target.contains(simulate(result.designs)).all()
@@ -33,7 +33,9 @@ def test_it_walks_to_a_target_that_design_refuses(runs, model, simulate):
     far = gj.Target(simulate([2.3, 0.4, 1.0]), 0.04, runs.grid)
     space = gj.Space({"x1": (0.5, 2.6), "x2": (0.2, 1.5)})
     assert gj.probability(model, far, [2.3, 0.4, 1.0]) < 0.05
-    result = gj.refine(runs, far, simulate, budget=24, batch=8, space=space, surrogate=gj.GP())
+    result = gj.refine(
+        runs[:100], far, simulate, budget=24, batch=8, space=space, surrogate=gj.GP()
+    )
     assert result.history.claimed[:8].max() < 0.2
     assert len(result.designs) >= 5
     assert far.contains(simulate(result.designs)).all()
@@ -70,6 +72,13 @@ def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate):
     assert len(result.history) == len(result.history[["x1", "x2"]].drop_duplicates()) == 4
     assert result.designs.to_numpy().tolist() == [[1.1, 0.9, 1.0]]
     assert "No other design" in result.message
+
+
+def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):
+    levels = np.linspace(0.5, 1.5, 8).tolist()
+    space = runs.space.bound(x1=levels, x2=levels, x3=levels)
+    batch = next_batch(model, runs, target, space, 500, np.random.default_rng(0))
+    assert len(np.unique(batch.vectors, axis=0)) == 500
 
 
 def test_propose_gives_a_table_of_parameters_and_repeats_for_a_seed(runs, target, simulate):
