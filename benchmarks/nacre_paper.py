@@ -31,6 +31,7 @@ class Study:
         self.folder, self.quick, self.runs = folder, quick, nacre.model().runs
         self.unseen = dict(enumerate(nacre.unseen_targets(2 if quick else 50)))
         self.named = nacre.paper_targets()
+        self.sampler, self.max_steps = (gj.SMC(256), 10_000) if quick else (gj.SMC(), MAX_STEPS)
         self.rival = cache(self.rival)
 
     def rival(self, method):
@@ -47,7 +48,9 @@ class Study:
         """Designs with their claims; for guidejax, also as many unselected draws."""
         if method in OURS:
             model = nacre.model(OURS[method])
-            result = gj.design(model, target, n, extrapolate=beyond, seed=seed)
+            result = gj.design(
+                model, target, n, sampler=self.sampler, extrapolate=beyond, seed=seed
+            )
             designs = result.designs.assign(
                 claim=result.probability, outside=result.outside, draw=False
             )
@@ -81,7 +84,7 @@ class Study:
                 for seed, (name, target) in enumerate(targets.items())
             )
             with warnings.catch_warnings(action="ignore", category=nacre.ConvergenceWarning):
-                curves = nacre.analyse(table[NAMES], max_steps=MAX_STEPS).curves
+                curves = nacre.analyse(table[NAMES], max_steps=self.max_steps).curves
             pairs = zip(table.target, curves, strict=True)
             table["feasible"] = [
                 targets[name].contains(curve, nacre.STRAIN) for name, curve in pairs

@@ -88,7 +88,7 @@ def log_density(design, posterior):
     return posterior.log_density(design)
 
 
-def emcee_rate(model, target, steps):
+def emcee_rate(model, target, own, steps):
     """The walkers start from true posterior draws, and are charged for no burn-in."""
     posterior, evaluations = gj.posterior(model, target, points=64), []
 
@@ -97,7 +97,8 @@ def emcee_rate(model, target, steps):
         evaluations.append(np.isfinite(values).sum())
         return values
 
-    starts = gj.design(model, target).draws.drop_duplicates().sample(WALKERS, random_state=0)
+    starts = gj.design(model, target, sampler=own).draws.drop_duplicates()
+    starts = starts.sample(WALKERS, random_state=0)
     sampler = emcee.EnsembleSampler(WALKERS, 10, log_densities, vectorize=True)
     sampler.run_mcmc(
         emcee.State(starts.to_numpy(), random_state=np.random.RandomState(0).get_state()), steps
@@ -119,10 +120,11 @@ def main(argv=None):
         parser.error("this SciPy has no mvnun; install scipy==1.15.*")
     with tempfile.TemporaryDirectory() as scratch:
         paper = paper_recipe.paper_model(options.work or Path(scratch), quick)
+    sampler = gj.SMC(256) if quick else gj.SMC()
     for index, target in enumerate(nacre.unseen_targets(1 if quick else 3)):
-        ess, seconds, _ = effective_rate(nacre.model(), target, gj.SMC(), 2 if quick else 10)
+        ess, seconds, _ = effective_rate(nacre.model(), target, sampler, 2 if quick else 10)
         recipe, recipe_cost = recipe_rate(paper, target, quick)
-        walkers, emcee_cost = emcee_rate(nacre.model(), target, 20 if quick else 2000)
+        walkers, emcee_cost = emcee_rate(nacre.model(), target, sampler, 20 if quick else 2000)
         rows.append(
             {
                 "target": index,

@@ -72,8 +72,9 @@ def design(
     for folder in folders:
         check_destination(folder, folder=True, overwrite=force)
     written = [folder / name for folder in folders for name in WRITTEN] + [output / SUMMARY] * many
-    for path in filter(Path.exists, written):
-        shared.require_apart(path, model_file, *target_files)
+    inputs = {path.resolve(): path for path in (model_file, *target_files)}
+    for path in written:
+        shared.require_apart(path, inputs.get(path.resolve()))
 
     model = gj.load(model_file)
     space = edited(model.space, edits)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.special import ndtri
 
 from guidejax.errors import InputError, require_count
@@ -71,13 +71,15 @@ def log_probability(
     points: int,
     pivots: int | None,
     tilted: bool = False,
+    joined: Int[ArrayLike, ""] | None = None,
 ) -> Float[Array, ""]:
     """The same for a centred Gaussian whose scale is log-normal, with `tails` the σ of its log.
 
     Unless it is `tilted`, log p far out in a tail comes out about 1% too low, and sooner.
+    `joined` gives the value that fewer pivots would, without compiling for each number.
     """
     size = len(lower)
-    pivots = size if pivots is None else min(pivots, size)
+    pivots = 0 if size == 1 else size if pivots is None else min(pivots, size)
     variance = covariance.variance
     certain = variance < jnp.finfo(lower.dtype).tiny
     precision = jnp.where(certain, 0, jax.lax.rsqrt(jnp.where(certain, 1, variance)))
@@ -93,7 +95,7 @@ def log_probability(
     if isinstance(covariance, Dense):
         tightest = argmax(-Interval.of(*jax.lax.stop_gradient((lower, upper))).log_mass)
         lower, upper = _merge_twins(lower, upper, tightest, correlation(tightest))
-    factor = factorise(*jax.lax.stop_gradient((lower, upper)), correlation, pivots)
+    factor = factorise(*jax.lax.stop_gradient((lower, upper)), correlation, pivots, joined)
     rows = covariance.rows(factor.order) * precision[factor.order, None] * precision
     cube = _sobol(points, pivots + 1)
     shares = jnp.asarray(cube[:-1], lower.dtype)

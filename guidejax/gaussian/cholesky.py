@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from guidejax.gaussian.covariance import dot
 from guidejax.gaussian.interval import Interval
@@ -33,11 +33,13 @@ def factorise(
     upper: Float[Array, " k"],
     correlation: Callable[[Int[Array, ""]], Float[Array, " k"]],
     pivots: int,
+    joined: Int[ArrayLike, ""] | None = None,
 ) -> Factor:
     """Take next the variable with the least mass in its bounds, given the pivots so far.
 
     The log mass is weighed by the variance that is left. Otherwise the pivots crowd around the
     tightest spot, explain little, and leave four times the error on smooth covariances.
+    Pivots past the first `joined` get no loadings, and so count as independent like the rest.
     """
     size, dtype = len(lower), lower.dtype
     # Enough to outweigh the rounding of a singular matrix, whatever the order.
@@ -51,7 +53,8 @@ def factorise(
         pivot = argmax(jnp.where(taken, -1, urgency))
         taken |= jnp.arange(size) == pivot
         column = (correlation(pivot) - dot(loadings[:, pivot], loadings)) / scale[pivot]
-        column = jnp.where(taken, 0, jnp.clip(column, -scale, scale))
+        spent = taken if joined is None else taken | (turn >= joined)
+        column = jnp.where(spent, 0, jnp.clip(column, -scale, scale))
         at_lower, at_upper = interval.densities()
         mean += column * (at_lower - at_upper)[pivot]
         variance = jnp.maximum(variance - column**2, jitter)

@@ -152,3 +152,14 @@ def test_mixture_score_agrees_with_scipy():
     mixed = special.expit([-log_odds, log_odds]) * special.ndtr([first, second])
     found = jax.jit(mixture_score)(first, second, log_odds)
     np.testing.assert_allclose(found, special.ndtri(mixed.sum(0)), atol=2e-4)
+
+
+def test_joining_some_pivots_is_having_only_those():
+    factor = np.random.default_rng(0).normal(size=(4, 10))
+    box = np.full(10, -2.0), np.full(10, 3.0), LowRank(factor, np.full(10, 0.1))
+    few, joined, whole = (
+        float(log_probability(*box, points=2048, pivots=pivots, joined=count))
+        for pivots, count in [(2, None), (10, 2), (10, 10)]
+    )
+    assert joined == pytest.approx(few, abs=0.01)
+    assert abs(whole - few) > 0.05

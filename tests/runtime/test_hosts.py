@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -26,12 +27,12 @@ def noisy(x, key):
 
 def answers(folder):
     model = gj.load(folder / "model.gjx")
-    targets = [gj.read_target(folder / "t.csv", width) for width in (0.05, 0.08, 0.1)]
+    targets = [gj.read_target(folder / "t.csv", width) for width in (0.05, 0.1)]
     walk = gj.RandomWalk(chains=128, warmup=20, draws=25, thin=2)
     results = {
         "SMC": gj.design(model, targets[0], 5),
         "chains": gj.design(model, targets[0], 5, sampler=walk),
-        **gj.design(model, dict(zip("abc", targets, strict=True)), 5, sampler=gj.SMC(256)),
+        **gj.design(model, dict(zip("ab", targets, strict=True)), 5),
     }
     images = np.random.default_rng(0).random((7, 12, 12)) > 0.2
     return {name: result.to_pandas().to_numpy() for name, result in results.items()} | {
@@ -80,6 +81,10 @@ def folders(tmp_path_factory, model, target):
     # gRPC would send even loopback traffic to a proxy.
     environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    # Without pivots a model is quick to compile, and as good for comparing.
+    calibration = model.forecaster.calibration
+    calibration = replace(calibration, scoring=replace(calibration.scoring, pivots=0))
+    model = replace(model, forecaster=replace(model.forecaster, calibration=calibration))
     folders, processes = [tmp_path_factory.mktemp("host") for _ in range(2)], []
     try:
         for index, folder in enumerate(folders):

@@ -17,7 +17,7 @@ def blobs():
     return thermal.Microstructures.from_images(ndimage.gaussian_filter(noise, (0, 6, 6)) < 0.04)
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture
 def quick_compilation():
     """For a run of a few steps, optimising the code would take most of the time."""
     before = jax.config.read("jax_disable_most_optimizations")
@@ -33,6 +33,7 @@ def test_ellipses_are_recognised_and_the_error_falls():
     assert end < 0.9 * start
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_a_stopped_run_resumes_to_the_same_bytes(blobs, tmp_path):
     def stop(step, *errors):
         raise KeyboardInterrupt
@@ -55,6 +56,7 @@ def test_a_stopped_run_resumes_to_the_same_bytes(blobs, tmp_path):
     assert (tmp_path / "whole.gjx").read_bytes() == (tmp_path / "resumed.gjx").read_bytes()
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_the_command_trains_on_a_labelled_micrograph(tmp_path, monkeypatch):
     def run(line):
         return CliRunner().invoke(app, line.split(), catch_exceptions=False)
