@@ -94,7 +94,9 @@ def write_images(folder):
 FILES = {
     "runs_200.csv": lambda path: write_runs(path, VALUES["runs_200"]()),
     "runs_5000.csv": lambda path: write_runs(path, VALUES["runs_5000"]()),
-    "targets_8.csv": lambda path: write_runs(path, runs(8, 5, 50, seed=1)),
+    "targets_8.csv": lambda path: (
+        runs(8, 5, 50, seed=1).to_pandas().iloc[:, 5:].to_csv(path, index=False)
+    ),
     "target.csv": partial(write_target, points=50),
     "target_200k.csv": partial(write_target, points=200_000),
     "small.gjx": lambda path: gj.fit(VALUES["runs_200"](), gj.GP()).save(path),

@@ -31,7 +31,7 @@ def read_targets(
 
     Args:
         path: The curve's columns are headed as in a table of runs, and a blank frees its point.
-            A `tolerance` column is optional, and others are ignored.
+            A `tolerance` column is optional, and other numbers are left out with a warning.
         tolerance: A number, or a share of each curve's largest magnitude such as `"10%"`.
         name: The column of names. By default it is one headed so, or else the first with a
             different text in each row; without one, the rows are numbered from 1.
@@ -41,7 +41,12 @@ def read_targets(
     table = read_table(path, **options)
     columns, grid = curve_columns(table, list(table.columns), response)
     width = band_column(table, TOLERANCE, columns)
-    names = _names(table, [c for c in table.columns if c != width and c not in columns], name)
+    others = [c for c in table.columns if c != width and c not in columns]
+    naming = _naming(table, others) if name is None else table.find(name, "name")
+    # A point with a spoilt heading is among these, and no requirement may vanish silently.
+    if response is None and (unused := [c for c in others if c != naming and table.is_numeric(c)]):
+        warn(table.notes, f"{table.source}: left out {table.shown(unused)}, as no part of a curve.")
+    names = _names(table, naming)
     widths = _widths(table, width, tolerance)
     curves = np.stack([table.numbers(column) for column in columns], axis=1)
     free = np.stack([table.holds(column, BLANK) for column in columns], axis=1)
@@ -85,10 +90,13 @@ def _widths(table: Table, column: int | None, tolerance: Any) -> list[Any]:
     return widths.tolist()
 
 
-def _names(table: Table, others: list[int], name: Column | None) -> list[str]:
+def _naming(table: Table, others: list[int]) -> int | None:
     texts = [c for c in others if not table.is_numeric(c) and table.distinct([c]) == len(table)]
-    found = table.named(NAME, others) + texts if name is None else [table.find(name, "name")]
-    given = table.text(found[0]) if found else [""] * len(table)
+    return next(iter(table.named(NAME, others) + texts), None)
+
+
+def _names(table: Table, column: int | None) -> list[str]:
+    given = [""] * len(table) if column is None else table.text(column)
     names = [text or str(row + 1) for row, text in enumerate(given)]
     if repeated := [repr(text) for text, count in Counter(names).items() if count > 1]:
         raise table.error(

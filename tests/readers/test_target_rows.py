@@ -8,7 +8,7 @@ FORMS = {
     "plain": TABLE,
     "semicolons": TABLE.replace(",", ";").replace(".", ","),
     "title and gaps": "Wanted curves\n\n" + TABLE.replace("\nstiff", "\n\nstiff"),
-    "prefixed, falling": "F_1,F_0.5,F_0,Specimen,mass\n0.5,0.25,0.1,soft,3\n4,2.5,1,stiff,4\n",
+    "prefixed, falling": "F_1,F_0.5,F_0,Specimen\n0.5,0.25,0.1,soft\n4,2.5,1,stiff\n",
     "text before the names": "batch,ID,0,0.5,1\nb,soft,0.1,0.25,0.5\nc,stiff,1,2.5,4\n",
 }
 
@@ -28,6 +28,11 @@ def test_rows_have_their_own_tolerances_and_a_blank_frees_its_point(saved):
         targets = gj.read_targets(path)
     np.testing.assert_allclose(targets["1"].upper, [1.1, 2.1, 3.1])
     np.testing.assert_allclose(targets["2"].lower, [3.5, -np.inf, 5.5])
+
+
+def test_a_point_with_a_spoilt_heading_does_not_vanish_silently(saved):
+    with pytest.warns(UserWarning, match="left out 'O'"):
+        gj.read_targets(saved("name,O,0.5,1,2\na,1,2,3,4\nb,2,3,4,5\n"), 0.1)
 
 
 @pytest.mark.parametrize(
