@@ -24,6 +24,7 @@ RANK = 20
 LEAST_NUGGET = 0.004
 MAX_PIVOTS = 64
 POINTS = 64
+TUNING_POINTS = 256  # Of a longer curve, about so many are enough to tune and to choose on.
 OUTLIER = 8  # In σ. Past this, an error's size no longer counts in full.
 
 
@@ -75,16 +76,31 @@ class HeldOut(NamedTuple):
     def first(self, bands: int) -> "HeldOut":
         return self._replace(trials=self.trials.take(np.arange(len(self.trials.rows))[:bands]))
 
-    def log_probabilities(self, calibration: Calibration, points: int = POINTS) -> np.ndarray:
-        return batch_map(_score, self.trials, self.moments, calibration, points, chunk=64)
+    def thin(self, curves: Any) -> Any:
+        """Evenly spaced points of each array of curves, unless they miss where the runs differ."""
+        stride = max(len(self.scale) // TUNING_POINTS, 1)
+        stride = stride if 2 * self.scale[::stride].max() >= self.scale.max() else 1
+        return jax.tree.map(lambda leaf: leaf[..., ::stride], curves)
+
+    def thinned(self) -> "HeldOut":
+        whole = self.moments, self.responses, self.trials.band, self.scale
+        moments, responses, band, scale = self.thin(whole)
+        return HeldOut(moments, responses, self.trials._replace(band=band), scale)
+
+    def log_probabilities(
+        self, calibration: Calibration, points: int = POINTS, joined: Any = None
+    ) -> np.ndarray:
+        return batch_map(_score, self.trials, self.moments, calibration, points, joined, chunk=64)
 
     def log_odds(self, calibration: Calibration) -> Float[np.ndarray, " m"]:
         return batch_map(log_odds, self.log_probabilities(calibration), chunk=4096).astype(float)
 
 
-def _score(trial: Any, moments: Moments, calibration: Calibration, points: int) -> Array:
+def _score(
+    trial: Any, moments: Moments, calibration: Calibration, points: int, joined: Any
+) -> Array:
     forecast = calibration(jax.tree.map(lambda leaf: leaf[trial.rows], moments))
-    return forecast.log_probability(Band(*trial.band), points)
+    return forecast.log_probability(Band(*trial.band), points, joined)
 
 
 def size_errors(held: HeldOut, correlation: np.ndarray | None) -> Calibration:
@@ -124,16 +140,15 @@ def _normal_scores(run: tuple[Moments, Array], calibration: Calibration) -> Floa
 
 def with_pivots(calibration: Calibration, held: HeldOut, least: int) -> Calibration:
     """As many pivots as it takes. With an earlier fit's as `least`, a refit seldom recompiles."""
-    few = held.first(256)
+    few, most = held.first(256), min(len(calibration.floor), MAX_PIVOTS)
 
     def using(pivots: int) -> Calibration:
         return replace(calibration, scoring=replace(calibration.scoring, pivots=pivots))
 
     def probabilities(pivots: int) -> np.ndarray:
-        return np.exp(few.log_probabilities(using(pivots), 256))
+        return np.exp(few.log_probabilities(using(most), 256, np.int32(pivots)))
 
     # What is left of the error is a small, steady bias, which the correction below takes out.
-    most = min(len(calibration.floor), MAX_PIVOTS)
     return using(most if least == most else max(least, choose_pivots(probabilities, most, 0.04)))
 
 
@@ -142,7 +157,8 @@ def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
     outcomes, pivots = held.outcomes, calibration.scoring.pivots
     # The bands of one run rise and fall together, so it is the runs that count as evidence.
     evidence = 3 * len(np.unique(held.trials.rows))
-    some = held.first(max(1024, 2 * evidence))
+    some = held.first(max(1024, 2 * evidence)).thinned()
+    floor, shapes, varies = held.thin((calibration.floor, calibration.shapes, calibration.varies))
 
     def candidate(x: np.ndarray) -> Calibration:
         gains = np.exp(x[0]) * calibration.gains
@@ -150,7 +166,8 @@ def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
 
     def cost(x: np.ndarray) -> float:
         doubt = (x[0] / 0.5) ** 2 + (x[1] / 0.3 - 1) ** 2
-        return log_loss(some.log_odds(candidate(x)), some.outcomes) + doubt / 2 / evidence
+        odds = some.log_odds(replace(candidate(x), floor=floor, shapes=shapes, varies=varies))
+        return log_loss(odds, some.outcomes) + doubt / 2 / evidence
 
     options = {"initial_simplex": [[0, 0.35], [0.25, 0.35], [0.1, 0.6]], "maxfev": 16}
     best = minimize(cost, np.zeros(2), method="Nelder-Mead", options=options).x

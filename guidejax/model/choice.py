@@ -1,6 +1,6 @@
 """Choosing among trained surrogates, or blending them, by held-out band score."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -43,10 +43,12 @@ def blend(candidates: list[Candidate], responses: np.ndarray, emphasis: np.ndarr
 
 def choose(candidates: list[Candidate], held: HeldOut) -> tuple[Candidate, dict[str, float]]:
     """The best candidate on the same bands, and each one's log loss after calibration."""
-    scores = {}
+    # Rows of zeros give every candidate one shape, and so one compiled program.
+    scores, rows = {}, max(each.moments.spread.shape[1] for each in candidates)
     for name, predictor, moments in candidates:
-        own = held._replace(moments=moments)
-        calibration = fit_bands(size_errors(own, predictor.correlation()), own)
+        spread: Any = np.pad(moments.spread, [(0, 0), (0, rows - moments.spread.shape[1]), (0, 0)])
+        own = held._replace(moments=moments._replace(spread=spread)).thinned()
+        calibration = fit_bands(size_errors(own, held.thin(predictor.correlation())), own)
         scores[name] = log_loss(own.log_odds(calibration), own.outcomes)
 
     def merit(each: Candidate) -> float:

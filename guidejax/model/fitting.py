@@ -21,7 +21,9 @@ from guidejax.problem.dataset import Dataset
 from guidejax.runtime.batching import batch_map
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, key_from
+from guidejax.runtime.threads import side_by_side
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
+from guidejax.surrogates.ensemble import Ensemble
 from guidejax.surrogates.gp import GP
 from guidejax.surrogates.jumps import find_jumps
 from guidejax.surrogates.mlp import MLP
@@ -160,16 +162,19 @@ def _cross_validate(
     surrogate: Surrogate, runs: Runs, splits: list[Split], key: PRNGKeyArray, warm: list[Predictor]
 ) -> tuple[Candidate, list[Predictor]]:
     """Held-out predictions, and a predictor: that of the one split, or else one of all the runs."""
-    name, predictors = type(surrogate).__name__, []
-    single = len(splits) == 1
+    name, single = type(surrogate).__name__, len(splits) == 1
     subsets = [runs.take(training) for training, _ in splits] + [runs] * (not single)
     with progress(None if single else f"Training {name}", len(subsets)) as advance:
-        for index, subset in enumerate(subsets):
-            task = subset, jax.random.fold_in(key, index)
-            predictors.append(
-                surrogate.retrain(*task, warm[index]) if warm else surrogate.train(*task)
-            )
+
+        def learn(index: int) -> Predictor:
+            task = subsets[index], jax.random.fold_in(key, index)
+            predictor = surrogate.retrain(*task, warm[index]) if warm else surrogate.train(*task)
             advance(1)
+            return predictor
+
+        # One ensemble fills only a core a member. A user's own surrogate may not suit threads.
+        each = side_by_side if isinstance(surrogate, Ensemble) else map
+        predictors = list(each(learn, range(len(subsets))))
     parts = [
         batch_map(_moments, runs.features[held], predictor, chunk=64)
         for (_, held), predictor in zip(splits, predictors, strict=False)

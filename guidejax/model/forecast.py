@@ -55,13 +55,19 @@ class Forecast(eqx.Module):
     scoring: Scoring
     jump: Jump | None = None
 
-    def log_probability(self, band: Band, points: int) -> Float[Array, ""]:
+    def log_probability(self, band: Band, points: int, joined: Any = None) -> Float[Array, ""]:
         """log P(the whole curve lies in the band). It is always finite."""
         scoring = self.scoring
         tails = 0.0 if scoring.tails is None else scoring.tails
         lower, upper = self.residual(jnp.stack(band))
         value = log_probability(
-            lower, upper, self.covariance, tails, points=points, pivots=scoring.pivots
+            lower,
+            upper,
+            self.covariance,
+            tails,
+            points=points,
+            pivots=scoring.pivots,
+            joined=joined,
         )
         return scoring.correct(jnp.where(value > IMPOSSIBLE, value, IMPOSSIBLE))
 

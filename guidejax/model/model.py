@@ -100,11 +100,12 @@ class Model:
         # Where a curve is said to be exact, a trace of noise gives the search a slope to follow.
         noise = np.where(std.any(0), 0, 1e-4 * mean.std(0)) ** 2
         rows, band = practice_bands(mean, 1.5 * std, np.ones(k), 64, rng)
+        most = min(k, MAX_PIVOTS)
 
         def probabilities(pivots: int) -> np.ndarray:
-            return score_each(using(pivots).forecaster, offsets[sound][rows], band)
+            return score_each(using(most).forecaster, offsets[sound][rows], band, np.int32(pivots))
 
-        return using(k if k <= 32 else choose_pivots(probabilities, min(k, MAX_PIVOTS), 0.006))
+        return using(k if k <= 32 else choose_pivots(probabilities, most, 0.006))
 
     def predict(self, designs: Any) -> "Prediction":
         """The curves of a DataFrame of designs, matched by name, or of an `(n, d)` array."""
@@ -146,10 +147,10 @@ class Prediction:
 
 
 def score_each(
-    forecaster: Forecaster, offsets: Float[np.ndarray, "n d"], bands: Band
+    forecaster: Forecaster, offsets: Float[np.ndarray, "n d"], bands: Band, joined: Any = None
 ) -> Float[np.ndarray, " n"]:
     """Each design's probability of meeting a band of its own."""
-    return np.exp(batch_map(_score_own, (offsets, bands), forecaster, chunk=8))
+    return np.exp(batch_map(_score_own, (offsets, bands), forecaster, joined, chunk=8))
 
 
 def _mean_and_std(offsets: Array, forecaster: Forecaster) -> tuple[Array, Array]:
@@ -165,5 +166,5 @@ def _score(offsets: Array, band: Band, forecaster: Forecaster) -> Array:
     return forecaster(offsets).log_probability(band, POINTS)
 
 
-def _score_own(item: tuple[Array, Band], forecaster: Forecaster) -> Array:
-    return _score(*item, forecaster)
+def _score_own(item: tuple[Array, Band], forecaster: Forecaster, joined: Any) -> Array:
+    return forecaster(item[0]).log_probability(item[1], POINTS, joined)

@@ -63,9 +63,9 @@ def branch_frames(runs: Runs) -> Float[np.ndarray, "2 b k"]:
 def passed_log_odds(outputs: Float[Array, "*n 6"], points: int) -> Float[Array, "*n k"]:
     """For each point, the log odds that the jump has come by then."""
     scores, log_weights = _scores(outputs, jnp.arange(points), points)
+    shared = log_weights - jnp.log1p(jnp.exp(-abs(scores)))  # Of log σ(s) and log σ(−s).
     passed, ahead = (
-        jax.nn.logsumexp(log_weights + jax.nn.log_sigmoid(sign * scores), axis=-2)
-        for sign in (1, -1)
+        jax.nn.logsumexp(shared + jnp.minimum(sign * scores, 0), axis=-2) for sign in (1, -1)
     )
     return passed - ahead
 

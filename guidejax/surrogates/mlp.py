@@ -1,5 +1,6 @@
 """A deep ensemble of multilayer perceptrons with variance heads."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +16,7 @@ from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs
 from guidejax.surrogates.ensemble import Batch, Ensemble, Outputs
 from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds
+from guidejax.surrogates.knots import between, find_knots
 
 LEAST_STD = 1e-3
 
@@ -75,7 +77,30 @@ class MLP(Ensemble):
         return (weights * surprise).mean() / weights.mean()
 
     def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedMLP":
-        return TrainedMLP(self, self.frames(runs), self.train_members(runs, key, previous))
+        knots, frames = find_knots(runs), self.frames(runs)
+        if len(knots) == len(runs.grid):
+            return TrainedMLP(self, frames, self.train_members(runs, key, previous))
+
+        # The spline is linear in its knots' values, so it becomes part of the head.
+        def widen(mean: np.ndarray, width: np.ndarray) -> list[np.ndarray]:
+            return [between(mean * runs.scale[knots], knots) / runs.scale, between(width, knots)]
+
+        names = "responses", "grid", "centre", "scale"
+        few = runs._replace(**{name: getattr(runs, name)[..., knots] for name in names})
+        start = None
+        if previous is not None and previous.frames.shape == frames.shape:
+            weights = _with_head(previous.weights, lambda *parts: [p[..., knots] for p in parts])
+            start = TrainedMLP(self, frames[..., knots], weights)
+        return TrainedMLP(self, frames, _with_head(self.train_members(few, key, start), widen))
+
+
+def _with_head(weights: PyTree, change: Callable[..., list[np.ndarray]]) -> PyTree:
+    """Change the outputs for the mean and for the width, of curves that do not jump."""
+
+    def changed(leaf: np.ndarray) -> np.ndarray:
+        return np.concatenate(change(*np.split(leaf, 2, axis=-1)), axis=-1).astype(leaf.dtype)
+
+    return weights | {"head": jax.tree.map(changed, weights["head"])}
 
 
 @stored_as("mlp")

@@ -1,0 +1,29 @@
+"""A long, smooth curve is learned at some of its points, and drawn as a spline between them."""
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.interpolate import CubicSpline
+
+from guidejax.surrogates.base import Runs
+
+FEWEST = 128
+LARGEST_ERROR = 1e-3  # At any point of any run, as a share of how much the runs differ.
+
+
+def find_knots(runs: Runs) -> Int[np.ndarray, " m"]:
+    """The fewest evenly spaced points from which a spline redraws every run."""
+    points, curves = len(runs.grid), runs.responses * runs.emphasis
+    count = FEWEST
+    while runs.jumps is None and 2 * count <= points:
+        knots = np.linspace(0, points - 1, count).round().astype(int)
+        if abs(between(curves[:, knots], knots) - curves).max() <= LARGEST_ERROR:
+            return knots
+        count *= 2
+    return np.arange(points)
+
+
+def between(
+    values: Float[np.ndarray, "*n m"], knots: Int[np.ndarray, " m"]
+) -> Float[np.ndarray, "*n k"]:
+    """Every point's value, from those at the knots."""
+    return CubicSpline(knots, values, axis=-1)(np.arange(knots[-1] + 1))
