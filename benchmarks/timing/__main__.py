@@ -36,7 +36,7 @@ def python(folder, *words, cache=None):
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
-        raise SystemExit(f"{shlex.join(words)} ended with {child.returncode}.")
+        raise subprocess.CalledProcessError(child.returncode, program)
     return time.perf_counter() - start, usage.ru_maxrss / 2 ** (
         20 + 10 * (sys.platform == "darwin")
     )
@@ -68,7 +68,7 @@ def chosen(patterns, own):
 def main(argv=None):
     parser = arguments(__doc__, data="a table of runs of your own, to fit and design for as well")
     parser.add_argument("--only", nargs="+", default=[], help="regular expressions for the cases")
-    options, rows = parser.parse_args(argv), []
+    options, rows, failed = parser.parse_args(argv), [], []
     if not (selection := chosen(QUICK if options.quick else options.only, bool(options.data))):
         parser.error("no case matches")
     with tempfile.TemporaryDirectory() as scratch:
@@ -76,8 +76,13 @@ def main(argv=None):
         if options.data:
             (folder / "own").write_text(str(options.data.resolve()))
         for case in selection:
-            python(folder, *INPUTS, "write", case)
-            cold, warm, peak = (command if case.startswith("guidejax") else function)(folder, case)
+            measure = command if case.startswith("guidejax") else function
+            try:
+                python(folder, *INPUTS, "write", case)
+                cold, warm, peak = measure(folder, case)
+            except subprocess.CalledProcessError:
+                failed.append(case)
+                continue
             print(f"{case}: {cold:.3g} s, {warm:.3g} s, {peak:.2f} GB", file=sys.stderr)
             rounded = (float(f"{value:.{2 + (value >= 100)}g}") for value in (cold, warm, peak))
             rows.append(
@@ -90,6 +95,8 @@ def main(argv=None):
                 )
             )
     show(rows)
+    if failed:
+        raise SystemExit(f"These failed: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -81,6 +81,11 @@ def write_target(path, points):
     write_curve(path, target.grid, target.curve)
 
 
+def write_targets(path):
+    data = runs(8, 5, 50, seed=1)
+    pd.DataFrame(data.responses, columns=data.grid).to_csv(path, index_label="name")
+
+
 def write_runs(path, data):
     data.to_pandas().to_csv(path, index=False)
 
@@ -94,9 +99,7 @@ def write_images(folder):
 FILES = {
     "runs_200.csv": lambda path: write_runs(path, VALUES["runs_200"]()),
     "runs_5000.csv": lambda path: write_runs(path, VALUES["runs_5000"]()),
-    "targets_8.csv": lambda path: (
-        runs(8, 5, 50, seed=1).to_pandas().iloc[:, 5:].to_csv(path, index=False)
-    ),
+    "targets_8.csv": write_targets,
     "target.csv": partial(write_target, points=50),
     "target_200k.csv": partial(write_target, points=200_000),
     "small.gjx": lambda path: gj.fit(VALUES["runs_200"](), gj.GP()).save(path),

@@ -39,6 +39,11 @@ def read_targets(
         options: `sheet`, `lines`, `separator`, `decimal` and `encoding`.
     """
     table = read_table(path, **options)
+    if not any(table.names):
+        raise table.error(
+            "found no header. Head the curve's columns with their x, and set that row apart by a "
+            "column headed `name`."
+        )
     columns, grid = curve_columns(table, list(table.columns), response)
     width = band_column(table, TOLERANCE, columns)
     others = [c for c in table.columns if c != width and c not in columns]

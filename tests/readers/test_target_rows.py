@@ -42,6 +42,7 @@ def test_a_point_with_a_spoilt_heading_does_not_vanish_silently(saved):
         (TABLE.replace("2.5", "#N/A"), r"line 3: '0.5' has no finite value"),
         ("name,tol,0,0.5,1\na,1,1,2,3\nb,,2,3,4\n", r"line 3: 'tol' has no finite"),
         ("name,tol,0,0.5,1\na,1,1,2,3\nb,-1,2,3,4\n", "line 3: The tolerance must not be negative"),
+        ("0,0.5,1\n1,2,3\n2,3,4\n", "found no header"),
         ("x,y\n0,1\n1,2\n2,3\n", "found no curve"),
     ],
 )
