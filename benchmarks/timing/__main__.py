@@ -84,16 +84,7 @@ def main(argv=None):
                 failed.append(case)
                 continue
             print(f"{case}: {cold:.3g} s, {warm:.3g} s, {peak:.2f} GB", file=sys.stderr)
-            rounded = (float(f"{value:.{2 + (value >= 100)}g}") for value in (cold, warm, peak))
-            rows.append(
-                dict(
-                    zip(
-                        ("case", "cold, s", "warm, s", "peak GB"),
-                        (f"`{case}`", *rounded),
-                        strict=True,
-                    )
-                )
-            )
+            rows.append({"case": f"`{case}`", "cold, s": cold, "warm, s": warm, "peak GB": peak})
     show(rows)
     if failed:
         raise SystemExit(f"These failed: {'; '.join(failed)}")
