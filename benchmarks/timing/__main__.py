@@ -50,9 +50,10 @@ def function(folder, case):
 def command(folder, case):
     words = [SOLVER if word == "SOLVER" else word for word in case.split()[1:]]
     program, runs = ("-c", "from guidejax.cli.main import run; run()", *words), []
+    written = f"{Path(words[-1]).stem}*" if "-o" in words else "out*"
     with tempfile.TemporaryDirectory() as cache:
         while len(runs) < 2 and not (runs and runs[0][0] > cases.ONCE):
-            for old in folder.glob(f"{words[-1]}*") if "-o" in words else ():
+            for old in folder.glob(written):
                 shutil.rmtree(old) if old.is_dir() else old.unlink()
             runs.append(python(folder, *program, cache=cache))
     seconds, peaks = zip(*runs, strict=True)

@@ -79,7 +79,7 @@ LONG_COMMANDS = ["nacre rebuild -o out"]
 
 # The main job on the user's own table of runs. Its first eight runs are left out, as targets.
 OWN_COMMANDS = [
-    "fit own_runs.csv -o own.gjx",
-    "design own.gjx own_target.csv --tolerance 10% -o out",
+    "fit own_runs.csv -o fitted.gjx",
+    "design fitted.gjx own_target.csv --tolerance 10% -o out",
 ]
-OWN_FUNCTIONS = ["gj.design(own, own_targets)"]
+OWN_FUNCTIONS = ["gj.design(fitted, own_targets)"]

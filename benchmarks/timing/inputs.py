@@ -57,7 +57,7 @@ VALUES = {
     "designs_20k": partial(uniform, 20_000, 5),
     "small": lambda: gj.load("small.gjx"),
     "large": lambda: gj.load("large.gjx"),
-    "own": lambda: gj.load("own.gjx"),
+    "fitted": lambda: gj.load("fitted.gjx"),
     "target": partial(unseen, 5, 50),
     "far_target": lambda: gj.Target(3 - unseen(5, 50).curve, "10%"),
     "large_target": partial(unseen, 20, 200),
@@ -109,7 +109,7 @@ FILES = {
     "image_1000px.png": lambda path: Image.fromarray(VALUES["image_1000px"]()).save(path),
     "own_runs.csv": lambda path: write_runs(path, own_table()[8:]),
     "own_target.csv": lambda path: write_curve(path, (t := own_table()).grid, t.responses[0]),
-    "own.gjx": lambda path: gj.fit(own_table()[8:]).save(path),
+    "fitted.gjx": lambda path: gj.fit(own_table()[8:]).save(path),
 }
 
 
