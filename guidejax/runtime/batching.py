@@ -13,7 +13,6 @@ from jaxtyping import Array, PyTree, UInt32
 
 from guidejax.runtime.compiling import jit
 from guidejax.runtime.hosts import Arrays, gather, own_share, processes
-from guidejax.runtime.hosts import on_this_host as on_this_host
 from guidejax.runtime.progress import progress
 from guidejax.runtime.threads import cores, stop_if_abandoned
 

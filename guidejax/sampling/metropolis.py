@@ -26,12 +26,22 @@ def metropolis(
     log_target: Callable[[Point], Array] = Point.log_density,
 ) -> tuple[Point, Bool[Array, ""]]:
     """Accept or reject. A proposal outside the constraints is rejected, never redrawn."""
-    position, asymmetry = proposal
+    return accept(key, point, density.point(proposal[0]), proposal[1], log_target)
+
+
+def accept(
+    key: PRNGKeyArray,
+    point: Point,
+    proposed: Point,
+    asymmetry: Float[Array, ""],
+    log_target: Callable[[Point], Array],
+) -> tuple[Point, Bool[Array, ""]]:
+    """The same, for a proposal that is already scored."""
     state, info = blackjax.rmh.build_kernel()(
         key,
         RWState((point, jnp.zeros_like(asymmetry)), log_target(point)),
         lambda carried: log_target(carried[0]) + carried[1],
-        lambda *_: (density.point(position), asymmetry),
+        lambda *_: (proposed, asymmetry),
     )
     return state.position[0], info.is_accepted
 

@@ -1,21 +1,26 @@
 """A Gaussian mixture fitted to particles, and moves that leave it invariant."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from scipy.special import softmax
+
+from guidejax.sampling.base import float_type
+from guidejax.sampling.metropolis import Proposal
 
 EM_STEPS = 6
 DEFENCE = 0.04  # The weight of one broad component, which keeps the tails from being sticky.
 
 
 class Mixture(NamedTuple):
-    log_weights: Float[np.ndarray, " c"]
-    means: Float[np.ndarray, "c d"]
-    roots: Float[np.ndarray, "c d d"]
-    whiteners: Float[np.ndarray, "c d d"]
-    log_volumes: Float[np.ndarray, " c"]
+    log_weights: Float[Any, " c"]
+    means: Float[Any, "c d"]
+    roots: Float[Any, "c d d"]
+    whiteners: Float[Any, "c d d"]
+    log_volumes: Float[Any, " c"]
 
     @classmethod
     def fit(cls, positions: Float[np.ndarray, "n d"], rng: np.random.Generator) -> "Mixture":
@@ -40,9 +45,11 @@ class Mixture(NamedTuple):
             whole.whiteners / widening,
             whole.log_volumes + positions.shape[1] * np.log(widening),
         )
-        return cls(*map(np.concatenate, zip(parts, broad, strict=True)))
+        return cls(
+            *(np.concatenate(pair).astype(float_type()) for pair in zip(parts, broad, strict=True))
+        )
 
-    def joint(self, position: Float[np.ndarray, "*n d"]) -> Float[np.ndarray, "*n c"]:
+    def joint(self, position: Float[Any, "*n d"]) -> Float[Any, "*n c"]:
         """The log of each component's weight times its density."""
         components, size = self.means.shape
         white = position @ self.whiteners.reshape(-1, size).T
@@ -51,25 +58,17 @@ class Mixture(NamedTuple):
         return self.log_weights - self.log_volumes - (white**2).sum(-1) / 2
 
     def propose(
-        self,
-        positions: Float[np.ndarray, "n d"],
-        steps: Float[np.ndarray, " n"],
-        fresh: Bool[np.ndarray, " n"],
-        rng: np.random.Generator,
-    ) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, " n"]]:
-        """Crank–Nicolson steps within each point's own component, or else fresh draws.
-
-        Also returns log q(back) − log q(there).
-        """
-        before = self.joint(positions)
-        odds = np.where(fresh[:, None], self.log_weights, before)
-        component = (odds + rng.gumbel(size=odds.shape)).argmax(1)
-        kicks = rng.standard_normal(positions.shape)
-        for index, root in enumerate(self.roots):
-            kicks[component == index] @= root.T
-        steps, means = np.where(fresh, 1, steps)[:, None], self.means[component]
-        moved = means + np.sqrt(1 - steps**2) * (positions - means) + steps * kicks
-        return moved, np.logaddexp.reduce(before, 1) - np.logaddexp.reduce(self.joint(moved), 1)
+        self, key: PRNGKeyArray, position: Float[Array, " d"], step: Array, fresh: Bool[Array, ""]
+    ) -> Proposal:
+        """A Crank–Nicolson step within the point's own component, or else a fresh draw."""
+        which, noise = jax.random.split(key)
+        before = self.joint(position)
+        component = jax.random.categorical(which, jnp.where(fresh, self.log_weights, before))
+        own = (jnp.arange(len(before)) == component).astype(position.dtype)
+        step, mean = jnp.where(fresh, 1, step), own @ self.means
+        kick = own @ (self.roots @ jax.random.normal(noise, position.shape, position.dtype))
+        moved = mean + jnp.sqrt(1 - step**2) * (position - mean) + step * kick
+        return moved, jax.nn.logsumexp(before) - jax.nn.logsumexp(self.joint(moved))
 
 
 def _gaussians(points: Float[np.ndarray, "n d"], weights: Float[np.ndarray, "c n"]) -> Mixture:

@@ -1,19 +1,28 @@
 """Resampling a population of particles, and moving it until it forgets where it was.
 
-Proposing and accepting are a few per cent of the work, and are done on the host. The density is
-then compiled once, for the search and for every move.
+Proposing, scoring and accepting are separate programs, so the density is compiled only once, for
+the search and for every move.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from blackjax.smc.resampling import systematic
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from guidejax.sampling.base import Density, Point
-from guidejax.sampling.metropolis import GIBBS_SHARE
+from guidejax.runtime.batching import batch_map
+from guidejax.runtime.compiling import jit
+from guidejax.runtime.hosts import on_this_host
+from guidejax.runtime.seeds import next_key
+from guidejax.sampling.base import Density, Point, float_type
+from guidejax.sampling.metropolis import Proposal, accept, or_redraw
 from guidejax.sampling.mixture import Mixture
 
 SWEEP = 3  # Steps between two looks at the population.
+CHUNK = 512
 
 
 class Tuning(NamedTuple):
@@ -23,11 +32,14 @@ class Tuning(NamedTuple):
     fresh: float = 0.5
 
 
+_systematic = jit(systematic, static_argnums=2)
+
+
 def resample(points: Point, weights: Float[np.ndarray, " n"], rng: np.random.Generator) -> Point:
-    """Systematic, so relatives stay next to each other, which `move` and R-hat rely on."""
-    totals, count = weights.cumsum(), len(weights)
-    marks = (np.arange(count) + 1 - rng.random()) / count
-    return points.take(np.searchsorted(totals, marks * totals[-1]))
+    """Relatives stay next to each other, which `move` and the diagnostics rely on."""
+    shares = (weights / weights.sum()).astype(float_type())
+    rows = np.asarray(_systematic(next_key(rng), shares, len(weights)))
+    return points.take(np.where(weights[rows] > 0, rows, weights.argmax()))
 
 
 def move(
@@ -46,25 +58,21 @@ def move(
     It stops after `moves` steps, or once the correlation with the start, which is also returned,
     is under `memory`.
     """
-
-    def log_target(points: Point) -> Float[np.ndarray, " n"]:
-        allowed = (points.violation == 0) & (points.log_likelihood >= floor)
-        value = points.log_prior + power * points.log_likelihood.astype(float)
-        return np.where(allowed, value, -np.inf)
-
-    start, count = points.position, len(points.position)
+    start, half = points.position, len(points.position) // 2
+    sides = (np.arange(len(start)) < half).astype(np.int32)
+    stepped, level = tuple(density.stepped.tolist()), np.array([power, floor], float_type())
     for sweep in range(-(-moves // SWEEP)):
         if sweep % 4 == 0:
             # Each half's proposals are fitted to the other half; fitted to itself, it would drift.
-            mixtures = [Mixture.fit(half, rng) for half in np.array_split(points.position, 2)[::-1]]
-        tally = np.zeros((2, 2))
+            fitted = [Mixture.fit(part, rng) for part in np.split(points.position, [half])]
+            mixtures = jax.tree.map(lambda *leaves: np.stack(leaves), *fitted)
+        tally, settings = np.zeros((2, 2)), (mixtures, np.array(tuning, float_type()), stepped)
         for _ in range(SWEEP):
-            moved, asymmetry, kinds = _propose(points.position, mixtures, tuning, density, rng)
-            proposed = density.points(moved)
-            bar = log_target(points) - rng.standard_exponential(count)
-            accepted = log_target(proposed) + asymmetry > bar
-            points = points.join(proposed).take(np.arange(count) + count * accepted)
-            tally += kinds.sum(1), (kinds & accepted).sum(1)
+            particles = points.position, sides
+            (moved, asymmetry), kinds = _locally(_propose, particles, *settings, rng=rng)
+            trials = points, density.points(moved), asymmetry
+            points, accepted = _locally(_accept, trials, level, rng=rng)
+            tally += kinds.sum(0), kinds[accepted].sum(0)
         local, fresh = tally[1] / np.maximum(tally[0], 1)
         step = np.clip(tuning.step * np.exp(2.5 * (local - 0.3)), 1e-4, 1)
         # Share the proposals out by the squared distance that each kind gains.
@@ -75,32 +83,44 @@ def move(
     return points, tuning, left
 
 
-def _propose(
-    positions: Float[np.ndarray, "n d"],
-    mixtures: list[Mixture],
-    tuning: Tuning,
-    density: Density,
-    rng: np.random.Generator,
-) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, " n"], Bool[np.ndarray, "2 n"]]:
-    """Proposals, log q(back) − log q(there), and which are local steps and which fresh draws."""
-    kind, jitter, gibbs = rng.random((3, len(positions)))
-    fresh, steps = kind < tuning.fresh, np.minimum(tuning.step * 2 ** (2 * jitter - 1), 1)
-    halves = (np.array_split(array, 2) for array in (positions, steps, fresh))
-    parts = (mixture.propose(*half, rng) for mixture, *half in zip(mixtures, *halves, strict=True))
-    moved, asymmetry = map(np.concatenate, zip(*parts, strict=True))
-    # Metropolis within Gibbs: some take one stepped coordinate afresh from the flat prior instead.
-    kept = gibbs >= GIBBS_SHARE * density.stepped.any()
-    if len(rows := np.flatnonzero(~kept)):
-        cells = rows, rng.choice(np.flatnonzero(density.stepped), len(rows))
-        moved[rows] = positions[rows]
-        moved[cells] = rng.logistic(size=len(rows))
-        asymmetry[rows] = 2 * np.log(np.cosh(moved[cells] / 2) / np.cosh(positions[cells] / 2))
-    return moved, asymmetry, np.stack([~fresh, fresh]) & kept
-
-
 def _correlation(before: Float[np.ndarray, "n d"], after: Float[np.ndarray, "n d"]) -> float:
     """Averaged over the coordinates, or the share of particles that are stuck if that is more."""
     stuck = (before == after).all(1).mean()
     before, after = before - before.mean(0), after - after.mean(0)
     correlation = (before * after).mean(0) / (before.std(0) * after.std(0) + 1e-30)
     return float(max(correlation.mean(), stuck))
+
+
+def _locally(function: Callable[..., Any], *arguments: Any, rng: np.random.Generator) -> Any:
+    """Work too light to be worth sharing among hosts."""
+    with on_this_host():
+        return batch_map(function, *arguments, chunk=CHUNK, key=next_key(rng))
+
+
+def _propose(
+    particle: tuple[Array, Array],
+    key: PRNGKeyArray,
+    mixtures: Mixture,
+    tuning: Float[Array, " 2"],
+    stepped: tuple[bool, ...],
+) -> tuple[Proposal, Bool[Array, " 2"]]:
+    """A proposal, and whether it is a local step or a fresh draw. A Gibbs move is neither."""
+    (position, side), (step, fresh_share) = particle, tuning
+    kind, proposing, gibbs = jax.random.split(key, 3)
+    coin, jitter = jax.random.uniform(kind, (2,), step.dtype)
+    fresh, stride = coin < fresh_share, jnp.minimum(step * 2 ** (2 * jitter - 1), 1)
+    both = jax.vmap(lambda mixture: mixture.propose(proposing, position, stride, fresh))(mixtures)
+    proposal = both[0][side], both[1][side]
+    proposal, kept = or_redraw(gibbs, position, proposal, np.array(stepped))
+    return proposal, jnp.array([~fresh, fresh]) & kept
+
+
+def _accept(
+    trial: tuple[Point, Point, Array], key: PRNGKeyArray, level: Float[Array, " 2"]
+) -> tuple[Point, Bool[Array, ""]]:
+    power, floor = level
+
+    def log_target(point: Point) -> Array:
+        return jnp.where(point.log_likelihood >= floor, point.log_density(power), -jnp.inf)
+
+    return accept(key, *trial, log_target)

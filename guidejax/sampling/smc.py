@@ -3,11 +3,13 @@
 from typing import ClassVar
 
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
-from scipy.optimize import brentq
+from blackjax.smc.ess import ess_solver
+from blackjax.smc.solver import dichotomy
+from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.special import logsumexp, softmax
 
 from guidejax.errors import require_count
+from guidejax.runtime.compiling import jit
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, next_key
 from guidejax.sampling.base import Density, Draws, Sampler
@@ -15,7 +17,6 @@ from guidejax.sampling.population import Tuning, move, resample
 
 KEPT = 0.35  # The share of particles that stay effective at each stage.
 BLOCKS = 8
-LEAST_STEP = 1e-18
 
 
 class SMC(Sampler):
@@ -48,13 +49,13 @@ class SMC(Sampler):
         with progress("Sampling", 1) as advance:
             while power < 1:
                 stage += 1
-                values = np.where(points.violation == 0, points.log_likelihood.astype(float), -1e30)
-                step = _next_step(values, 1 - power)
+                values = np.where(points.violation == 0, points.log_likelihood, -1e30)
+                step = float(_next_step(values - values.max(), 1 - power))
                 last = stage == self.stages or step > 0.999 * (1 - power)
-                step = 1 - power if last else step
+                step = 1 - power if last else max(step, 1e-18)
                 power = 1.0 if last else power + step
-                log_evidence += logsumexp(step * values) - np.log(len(values))
-                points = resample(points, softmax(step * values), rng)
+                log_evidence += logsumexp(step * values.astype(float)) - np.log(len(values))
+                points = resample(points, softmax(step * values.astype(float)), rng)
                 effort = (
                     {"moves": 2 * moves, "memory": 0.2} if last else {"moves": moves, "memory": 0.5}
                 )
@@ -66,14 +67,10 @@ class SMC(Sampler):
         return Draws(positions.reshape(BLOCKS, -1, positions.shape[1]), 0, statistics)
 
 
-def _next_step(log_likelihoods: Float[np.ndarray, " n"], most: float) -> float:
-    """The largest rise in the power that leaves the share `KEPT` of the particles effective."""
+@jit
+def _next_step(log_likelihoods: Float[Array, " n"], most: float) -> Float[Array, ""]:
+    # Centred values can still be huge, so the search is given room to halve its way down.
+    def solver(*arguments: object) -> Array:
+        return dichotomy(*arguments, eps=1e-2, max_iter=80)
 
-    def surplus(log_step: float) -> float:
-        weights = softmax(np.exp(log_step) * log_likelihoods)
-        return 1 / (weights**2).sum() - KEPT * len(weights)
-
-    ends = np.log([LEAST_STEP, most])
-    if surplus(ends[1]) >= 0:
-        return most
-    return LEAST_STEP if surplus(ends[0]) <= 0 else float(np.exp(brentq(surplus, *ends, xtol=1e-3)))
+    return ess_solver(lambda values: values, log_likelihoods, KEPT, most, solver)
