@@ -3,9 +3,15 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pytest
+
+import guidejax as gj
+from examples.airfoil import solver
 
 ROOT = Path(__file__).parent.parent
 
@@ -14,6 +20,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_guide(command, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "examples/mounts", tmp_path / "mounts"))
     for line in "".join(blocks("docs/guide.md", "sh")).splitlines():
@@ -27,3 +34,10 @@ def test_the_guide(command, tmp_path, monkeypatch):
     for page in ("docs/guide.md", "README.md"):
         exec(blocks(page, "python")[0], names := {})
         assert names["result"].found
+
+
+def test_the_airfoil_solver_works_as_a_command():
+    designs, curves = solver.random_runs(1, seed=2)
+    x, y = gj.Command([sys.executable, solver.__file__, "{design}", "{curve}"])(designs.iloc[0])
+    np.testing.assert_allclose([x, y], [solver.ALPHA, curves[0]])
+    assert gj.read_target(ROOT / "examples/airfoil/target.csv", 0.025).contains(y, x)

@@ -4,6 +4,8 @@ import importlib
 
 import pytest
 
+from benchmarks.airfoil import METHODS
+
 RUNS = {
     "likelihood": ([], "speed-up"),
     "sampling": ([], "narrow"),
@@ -11,6 +13,8 @@ RUNS = {
     "timing.__main__": ([], "peak GB"),
     "accelerator": ([], "aim on an H100"),
     "extrapolation": ([], "came true"),
+    "closed_loop": ([], "DE, distinct"),
+    "airfoil": (["--methods", *METHODS[:-1]], "closed loop"),  # BoTorch is not a test dependency.
     "nacre_simulator": ([], "Converged"),
     "thermal_solver": ([], "scikit-fem"),
     "nacre_speed": (["--work", "WORK"], "× emcee"),
@@ -35,6 +39,7 @@ def work(tmp_path_factory):
     return str(tmp_path_factory.mktemp("work"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", RUNS)
 def test_a_quick_run_prints_its_table(name, capsys, work, monkeypatch):

@@ -5,6 +5,8 @@ import pytest
 
 import guidejax as gj
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch, model, target):

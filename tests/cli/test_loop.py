@@ -34,6 +34,7 @@ def files(tmp_path, monkeypatch, runs, target):
     Path("solver.py").write_text(SOLVER)
 
 
+@pytest.mark.slow
 def test_refine_survives_a_kill_and_resumes_only_the_same_job(command, target, simulate):
     call = "refine", *PROBLEM, "--command", COMMAND, "--budget", "8", "--batch", "8", "-o", "out"
     Path("fuse").touch()

@@ -94,6 +94,7 @@ def test_force_never_writes_over_an_input(command, files):
     assert len(gj.load("model.gjx").grid) == 12
 
 
+@pytest.mark.slow
 def test_the_demo_checks_its_designs_by_simulation(command, tmp_path):
     code, out, _ = command("demo", "-n", "20", "-o", tmp_path / "demo")
     designs = pd.read_csv(tmp_path / "demo/designs.csv")

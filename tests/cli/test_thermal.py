@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 from guidejax import InputError, thermal
 from guidejax.cli.thermal import app
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):

@@ -8,6 +8,8 @@ from guidejax.model.extrapolation import Extent
 from guidejax.model.fitting import train
 from guidejax.surrogates.base import Moments, Predictor, Runs
 
+pytestmark = pytest.mark.slow
+
 TINY = gj.MLP(members=2, steps=600, widths=(32, 32))
 
 

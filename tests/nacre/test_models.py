@@ -6,6 +6,8 @@ import guidejax as gj
 from guidejax import nacre
 from guidejax.nacre.targets import MODULI
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def fresh():

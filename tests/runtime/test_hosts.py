@@ -20,6 +20,8 @@ import pytest
 import guidejax as gj
 from guidejax.runtime.batching import batch_map
 
+pytestmark = pytest.mark.slow
+
 
 def noisy(x, key):
     return x + jax.random.normal(key)

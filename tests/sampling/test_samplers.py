@@ -55,6 +55,7 @@ def test_a_skewed_constrained_posterior(sampler):
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS, ids=name)
+@pytest.mark.slow
 def test_labels_get_their_weights(sampler):
     result = gj.design(MIXED, gj.Target.between([0.1], [0.9]), 5, sampler=sampler)
     masses = likelihood(shifted(np.linspace(0, 1, 2001), np.arange(3)[:, None]), 0.1, 0.9).sum(1)

@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 from guidejax import InputError, thermal
 from guidejax.cli.thermal import app
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def blobs():
