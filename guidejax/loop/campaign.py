@@ -1,7 +1,7 @@
 """The runs that a loop has made, and their form in its journal."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -52,12 +52,11 @@ class Campaign:
     @classmethod
     @contextmanager
     def open(
-        cls, path: FilePath | None, start: Dataset, screen: Screen, simulator: Any
+        cls, path: FilePath, start: Dataset, screen: Screen, simulator: Any
     ) -> Iterator["Campaign"]:
         names, grid = sorted(start.space.names), start.grid.tolist()
         setup = {"parameters": names, "simulator": simulator, "x": grid}
-        unwritten: Any = nullcontext(([], lambda entry: None))
-        with unwritten if path is None else open_journal(path) as (entries, write):
+        with open_journal(path) as (entries, write):
             campaign = cls(start, screen, write)
             try:
                 for entry in entries:

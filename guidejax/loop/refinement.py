@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from guidejax.problem.target import Target
 from guidejax.runtime.hosts import on_this_host
 from guidejax.runtime.progress import progress
 from guidejax.storage.files import FilePath
+from guidejax.storage.journal import spare_journal
 from guidejax.surrogates.base import Surrogate
 
 MAX_BUDGET = 100_000
@@ -68,7 +70,8 @@ def refine(
     identity = simulate.identity if isinstance(simulate, Command) else None
     with (
         on_this_host(),
-        Campaign.open(journal, data, screen, identity) as campaign,
+        spare_journal() if journal is None else nullcontext(journal) as path,
+        Campaign.open(path, data, screen, identity) as campaign,
         progress("Refining", budget) as advance,
     ):
         advance(len(campaign.runs))

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,6 +53,21 @@ def open_journal(path: FilePath) -> Iterator[tuple[list[Entry], Callable[[Entry]
         yield entries, append
     finally:
         lock.release()
+
+
+@contextmanager
+def spare_journal() -> Iterator[Path]:
+    """A place for a journal that nobody asked for. It stays only if an error would lose curves."""
+    path, keep = Path(tempfile.mkdtemp(prefix="guidejax-")) / "journal.jsonl", False
+    try:
+        yield path
+    except BaseException as error:
+        if keep := path.exists() and any("y" in entry for entry in _read(path)[0]):
+            error.add_note(f"The finished runs are kept. To resume, give journal={str(path)!r}.")
+        raise
+    finally:
+        if not keep:
+            shutil.rmtree(path.parent)
 
 
 def _line(entry: Entry) -> bytes:

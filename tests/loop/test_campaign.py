@@ -55,6 +55,26 @@ def test_an_interrupt_loses_no_run_and_a_restart_repeats_none(loop, calls):
     assert len(loop(12).history) == len(calls) == 12
 
 
+def test_without_a_journal_an_interrupt_still_loses_no_run(
+    runs, target, simulate, calls, tmp_path, monkeypatch
+):
+    def interrupted(design):
+        calls.append(design)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return simulate(design)
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt) as stop:
+        gj.refine(runs, target, interrupted, budget=4)
+    (kept,) = tmp_path.glob("*/journal.jsonl")
+    assert str(kept) in stop.value.__notes__[0]
+    assert len(gj.refine(runs, target, interrupted, budget=4, journal=kept).data) == 124
+    assert len(calls) == 5
+    gj.refine(runs, target, simulate, budget=4)
+    assert list(tmp_path.iterdir()) == [kept.parent]
+
+
 def test_a_journal_cut_at_any_byte_keeps_its_whole_lines(loop, journal):
     loop(2)
     whole = journal.read_bytes()
