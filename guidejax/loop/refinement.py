@@ -63,10 +63,8 @@ def refine(
     batch = batch or int(np.clip(-(-budget // ROUNDS), LEAST_BATCH, MAX_BATCH))
     fill = None if fill is None else float(as_floats(fill, "fill"))
     space = search_space(data, target, space, extrapolate, surrogate)
-    simulator, screen = (
-        Simulator(simulate, data.grid, data.reordered),
-        Screen.of(data, target, fill),
-    )
+    simulator = Simulator(simulate, data.grid, data.reordered)
+    screen = Screen.of(data, target, fill)
     identity = simulate.identity if isinstance(simulate, Command) else None
     with (
         on_this_host(),
@@ -82,9 +80,8 @@ def refine(
         while (left := budget - len(campaign.runs)) > 0:
             if operator.doubted:
                 # The latest run that worked, and in the space if any did.
-                operator.check(
-                    grown[space.contains(grown.designs).argsort(stable=True)[-1]].designs
-                )
+                proven = space.contains(grown.designs).argsort(stable=True)[-1]
+                operator.check(grown[proven].designs)
                 continue
             rng = np.random.default_rng([seed, campaign.entries])
             chosen = next_batch(training.model, grown, target, space, min(batch, left), rng)

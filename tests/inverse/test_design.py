@@ -23,7 +23,8 @@ def test_designs_work_and_are_distinct_and_spread(model, target, simulate):
     np.testing.assert_allclose(
         result.probability, gj.probability(model, target, result.designs), atol=1e-5
     )
-    assert pdist(result.designs).min() > 2 * pdist(result.draws.sample(40, random_state=0)).min()
+    by_chance = [pdist(result.draws.sample(40, random_state=seed)).min() for seed in range(21)]
+    assert pdist(result.designs).min() > 2 * np.median(by_chance)
     assert model.space.contains(result.designs).all()
     assert list(result.to_pandas()) == ["x1", "x2", "x3", "probability"]
 
