@@ -1,16 +1,17 @@
 """A surrogate-assisted genetic algorithm, from pymoo."""
 
-import numpy as np
 from pymoo.algorithms.soo.nonconvex.ga import GA
 from pymoo.core.problem import Problem
 from pymoo.optimize import minimize
+
+from benchmarks.rivals.evolution import bounds
 
 
 class Match(Problem):
     """The mean squared gap between the predicted curve and the target, where it has a band."""
 
     def __init__(self, model, target, space):
-        low, high = np.array([(kind.low, kind.high) for kind in space.parameters.values()]).T
+        low, high = bounds(space)
         super().__init__(n_var=len(low), n_ieq_constr=1, xl=low, xu=high)
         self.model, self.space, self.band = model, space, target.on(model.grid)
 

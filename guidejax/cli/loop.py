@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -55,8 +55,10 @@ def propose(
 
     target = _read_target(target_file, tolerance, target_layout)
     data, target, space = _state(read_runs(runs, layout), target, edits, crop, extrapolate)
-    settings: dict[str, Any] = {"surrogate": surrogate.surrogate(), "seed": seed}
-    designs = gj.propose(data, target, n, space=space, extrapolate=extrapolate, **settings)
+    designs = gj.propose(
+        data, target, n, space=space, extrapolate=extrapolate, surrogate=surrogate.surrogate(),
+        seed=seed,
+    )  # fmt: skip
     write_table(designs, output)
     typer.echo(f"{designs.attrs['message']}\nWrote {output}.")
     if designs.empty:

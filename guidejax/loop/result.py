@@ -13,7 +13,7 @@ from guidejax.model.model import Model
 from guidejax.problem.columns import with_columns
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
-from guidejax.problem.target import Target
+from guidejax.problem.target import Band, Target
 from guidejax.storage.files import FilePath
 
 
@@ -79,7 +79,7 @@ def conclude(
         "failed": int(np.isnan(miss).sum()),
     }
     found = space.frame(vectors[confirmed])
-    nearest, shortfall = _nearest_run(campaign, target, space)
+    nearest, shortfall = _nearest_run(data, band, space)
     message = _summary(campaign, target, counts, settings["budget"]) + shortfall * (not len(found))
     if elsewhere := ((miss == 0) & ~inside).sum():
         message += f" {elsewhere} run(s) met the target outside the present bounds or constraints."
@@ -116,9 +116,8 @@ def _summary(campaign: Campaign, target: Target, counts: dict[str, int], budget:
     return " ".join(sentences)
 
 
-def _nearest_run(campaign: Campaign, target: Target, space: Space) -> tuple[pd.DataFrame, str]:
+def _nearest_run(data: Dataset, band: Band, space: Space) -> tuple[pd.DataFrame, str]:
     """The design whose curve came nearest, in the space if any is, and what it lacks."""
-    data, band = campaign.data, target.on(campaign.start.grid)
     misses = band.miss(data.responses)
     row = np.lexsort([misses.max(1), ~space.contains(data.designs)])[0]
     nearest, point = data[row].designs, misses[row].argmax()

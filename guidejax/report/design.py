@@ -92,12 +92,13 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
         "reliability": validation and plots.reliability_figure(validation),
     }
     if result.found:
-        odds = {"mean claimed probability": percent(result.probability.mean())}
-        if check is not None:
-            odds = check.cards or odds | {
-                "feasible by simulation": f"{table.iloc[:, -1].mean():.0%}"
-            }
-        cards = {"designs": f"{len(table):,}"} | odds
+        cards = {"designs": f"{len(table):,}"}
+        if check and check.cards:
+            cards |= check.cards
+        else:
+            cards["mean claimed probability"] = percent(result.probability.mean())
+            if check:
+                cards["feasible by simulation"] = f"{table.iloc[:, -1].mean():.0%}"
         if runs is not None:
             variety = metrics.vendi_score(result.designs.iloc[:1000], runs.designs)
             cards["effectively distinct (Vendi score)"] = f"{variety:.1f}"
