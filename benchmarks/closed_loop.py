@@ -53,6 +53,11 @@ def beyond(name, budget, fresh):
     loop, seconds = timed(
         gj.refine, model.runs, target, nacre.simulate, budget=budget, extrapolate=True
     )
+    batches = loop.history.assign(worked=loop.history.miss == 0).groupby("round")
+    rates = batches.agg(
+        runs=("worked", "size"), claimed=("claimed", "mean"), met=("worked", "mean")
+    )
+    show(rates.reset_index(), f"The loop's own runs, {name}")
     for runs, fitted in ((0, model), (budget, loop.model)):
         result = gj.design(fitted, target, fresh, extrapolate=True, seed=1)
         met = target.contains(nacre.simulate(result.designs), nacre.STRAIN)
