@@ -9,10 +9,11 @@ from guidejax.errors import InputError
 from guidejax.readers.messages import option
 from guidejax.readers.table import Column, Table
 
-AXIS = (
-    r"(.* )?(x|time|strain|displacement|extension|elongation|deflection|wave ?(length|number)"
-    r"|lambda|freq(uency)?|alpha|aoa|dehnung|weg|zeit|wellenlänge)( .*)?"
+AXIS_WORD = (
+    r"(x|time|strain|displacement|extension|elongation|deflection|wave ?(length|number)"
+    r"|lambda|freq(uency)?|alpha|aoa|dehnung|weg|zeit|wellenlänge)"
 )
+AXIS = rf"(.* )?{AXIS_WORD}( .*)?"
 RESPONSE = (
     r"(.* )?(y|stress|force|load|abs|(absorb|transmitt|reflect)\w+|intensity|response|cl"
     r"|spannung|kraft)( .*)?"
@@ -20,6 +21,7 @@ RESPONSE = (
 COUNTER = r"|index|idx|no|nr|id|point|row|step|frame|increment|unnamed 0"
 BRANCHES = ("loading", "unloading", "all")
 NOISE = 0.05  # Of the span of x or y.
+UNORDERED, ORDERED, EVEN = range(3)  # How much a column looks like an x.
 
 Curve = tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]  # Rising x; y may hold NaN.
 NO_CURVE: Curve = (np.zeros(0), np.zeros(0))
@@ -55,8 +57,28 @@ def choose_axes(
 
 
 def _is_backwards(table: Table, first: int, second: int) -> bool:
+    """Whether x is the second column. A name alone does not say so: displacement may be a y."""
     axes, responses = (table.named(words, (first, second)) for words in (AXIS, RESPONSE))
-    return second in axes and first in responses and not (first in axes and second in responses)
+    if second in axes and first in responses and not (first in axes and second in responses):
+        return True
+    if first in axes or second in responses:
+        return False
+    left, right = _regularity(table.numbers(first)), _regularity(table.numbers(second))
+    if left == right != UNORDERED if axes else (left, right) == (UNORDERED, EVEN):
+        raise table.error(
+            f"either of {table.shown([first, second])} could be x. Name it with {option('x')}."
+        )
+    return bool(axes) and right > left
+
+
+def _regularity(values: Float[np.ndarray, " m"]) -> int:
+    """Whether the values keep one direction, and do so in equal steps or equal ratios."""
+    values = values[np.isfinite(values)]
+    steps = np.diff(values)
+    if not steps.any() or abs(steps).sum() > (1 + 2 * NOISE) * np.ptp(values):
+        return UNORDERED
+    scales = [steps, np.diff(np.log(values))] if (values > 0).all() else [steps]
+    return EVEN if any(np.ptp(s) < NOISE * abs(s.mean()) for s in scales) else ORDERED
 
 
 def is_counter(values: Float[np.ndarray, " n"]) -> bool:
@@ -90,6 +112,12 @@ def one_branch(
             raise InputError(f"{source} has no unloading branch: x does not turn back.")
         return order[order >= turn]
     if _is_loop(x, y, order, behind):
+        if (count := _sweeps(x)) > 1:
+            raise InputError(
+                f"{source} holds {count:,} curves: x starts again, and a second curve takes "
+                f"another path. Choose one with {option('lines')}, or average them with "
+                f"{option('branch')} 'all'."
+            )
         raise InputError(
             f"{source}: x turns back from {x[(behind > NOISE).argmax() - 1]:g} and y takes another "
             "path, as in a loading and unloading loop or a second curve. Keep one with "
@@ -97,6 +125,14 @@ def one_branch(
             f"the axes are the other way round, give {option('x')} and {option('y')}."
         )
     return order
+
+
+def _sweeps(x: Float[np.ndarray, " m"]) -> int:
+    """How many times x crosses most of its range in one direction, if it does nothing else."""
+    steps = np.diff(x)
+    against = steps * np.sign(np.median(steps)) < -NOISE * np.ptp(x)
+    pieces = np.split(x, np.flatnonzero(against) + 1)
+    return len(pieces) if all(len(p) > 2 and np.ptp(p) > np.ptp(x) / 2 for p in pieces) else 0
 
 
 def _is_loop(x: np.ndarray, y: np.ndarray, order: np.ndarray, behind: np.ndarray) -> bool:
@@ -107,7 +143,8 @@ def _is_loop(x: np.ndarray, y: np.ndarray, order: np.ndarray, behind: np.ndarray
         return False
     rises, sorted_rises = abs(np.diff(y)), abs(np.diff(y[order]))
     wanders = abs(np.diff(x)).sum() > max(2, len(x) / 6) * np.ptp(x)
-    is_shuffled = wanders and sorted_rises.sum() <= 1.2 * rises.sum()
+    is_repeated = 2 * len(np.unique(x)) <= len(x)
+    is_shuffled = wanders and not is_repeated and sorted_rises.sum() <= 1.2 * rises.sum()
     is_stray = not back[-1] and (
         back.sum() <= (1 if len(x) < 8 else 2) or (order != np.arange(len(x))).sum() == 2
     )
@@ -115,7 +152,7 @@ def _is_loop(x: np.ndarray, y: np.ndarray, order: np.ndarray, behind: np.ndarray
     is_smooth = abs(np.diff(y[order], 2)).max(initial=0) < NOISE * np.ptp(y)
     apart = abs(y[back] - np.interp(x[back], x[outward], y[outward]))
     is_apart = np.quantile(apart, 0.75) > NOISE / 2 * np.ptp(y)
-    return bool(is_apart and not (is_shuffled or is_stray or is_smooth))
+    return bool(is_apart and not is_smooth and (_sweeps(x) > 1 or not (is_shuffled or is_stray)))
 
 
 def curve_in(

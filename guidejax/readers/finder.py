@@ -26,11 +26,8 @@ from guidejax.storage.tables import from_text
 DATA, DOUBTFUL, OTHER = "data", "doubtful", "other"
 
 _RULE = re.compile(r"[-=_:+* ]{3,}")
-_SUMMARY = re.compile(
-    r"((grand |sub)?totals?|sum|mean|average|avg|median|(min|max)(imum)?|count|variance|sd"
-    r"|st(d|andard)?\.? ?(dev(iation)?)?)[.:]?",
-    re.IGNORECASE,
-)
+_STATISTIC = r"(grand |sub)?totals?|sum|mean|median|variance|st(d|andard)?\.? ?dev(iation)?"
+_STATISTIC_OR_LABEL = r"average|avg|count|(min|max)(imum)?|sd|std?|standard"
 
 
 class FileOptions(TypedDict, total=False):
@@ -97,7 +94,7 @@ def _find_table(sheet: Sheet, decimal: str | None) -> Table | None:
     rows = [row for row in sheet.rows if not _is_rule(row)]
     # "#12" is a comment among rows that start with numbers, and otherwise a label.
     numbered = any(row.kinds[0] == NUMBER for row in rows)
-    comments = {row.line for row in rows if _is_comment(row, numbered)}
+    comments = {row.line for row in rows if _is_comment(row, numbered, sheet.separator)}
     patterns = Counter(row.kinds for row in rows if row.line not in comments)
     if not patterns:
         return None
@@ -120,6 +117,14 @@ def _find_table(sheet: Sheet, decimal: str | None) -> Table | None:
                 f"{option('separator')}."
             )
         width = max(width, len(row.kinds))
+    filled = max(len(row.kinds) for row in body)
+    # Of two columns, neither can be taken for the other, whatever their names.
+    if sheet.separator == " " and len(block.names) > filled > 2:
+        raise InputError(
+            f"{sheet.source}: its header has {len(block.names)} names over {filled} columns. Put "
+            "quotes round the names that hold spaces, or start below the header with "
+            f"{option('lines')} and give the columns by index."
+        )
     require_within(sheet.source, width * len(body), "cells")
     cells = np.array([padded(row.cells, width) for row in body], object)
     letters = "".join(row.kinds.ljust(width, BLANK) for row in body).encode()
@@ -148,7 +153,9 @@ def _is_rule(row: Row) -> bool:
     return NUMBER not in row.kinds and bool(_RULE.fullmatch("".join(row.cells)))
 
 
-def _is_comment(row: Row, numbered: bool) -> bool:
+def _is_comment(row: Row, numbered: bool, separator: str) -> bool:
+    if separator == " " and "=" in row.cells:  # A line of settings, such as `speed = 17`.
+        return True
     marker = row.kinds[0] == TEXT and COMMENT.match(row.cells[0])
     return bool(marker and (numbered or marker[2] is not None))
 
@@ -282,10 +289,20 @@ def _without_summary(rows: list[Row]) -> list[Row]:
     def label(row: Row) -> str:
         return next(filter(None, row.cells))
 
-    end = len(rows)
-    while end and _SUMMARY.fullmatch(label(rows[end - 1])):
+    def says(words: str, row: Row) -> bool:
+        return bool(re.fullmatch(f"({words})[.:]?", label(row), re.IGNORECASE))
+
+    uses, end = Counter(map(label, rows)), len(rows)
+    while end and (
+        says(_STATISTIC, rows[end - 1])
+        or (says(_STATISTIC_OR_LABEL, rows[end - 1]) and uses[label(rows[end - 1])] == 1)
+    ):
         end -= 1
-    # "min" and "max" alone may well be the names of two designs.
-    closing = {label(row)[:3].casefold() for row in rows[end:]} - {"min", "max"}
-    is_summary = closing and not any(_SUMMARY.fullmatch(label(row)) for row in rows[:end])
-    return rows[:end] if is_summary and end else rows
+    data, closing = rows[:end], rows[end:]
+    if not data or {*map(label, data)} & {*map(label, closing)}:
+        return rows
+    # "SD" or "max" may well name a design, if the row is filled in like the others.
+    is_summary = (
+        says(f"{_STATISTIC}|average|avg", row) or row.kinds != data[-1].kinds for row in closing
+    )
+    return data if any(is_summary) else rows

@@ -23,7 +23,7 @@ from guidejax.readers.finder import FileOptions, NoTableError, read_table
 from guidejax.readers.limits import LIMITS, require_within
 from guidejax.readers.long import read_long, run_columns
 from guidejax.readers.messages import listed, option, warn
-from guidejax.readers.parameters import FILE, ID
+from guidejax.readers.parameters import ID, file_columns
 from guidejax.readers.table import Column, Table
 from guidejax.readers.wide import is_wide, read_wide
 
@@ -69,7 +69,7 @@ def curves_in_folder(
     options: FileOptions,
 ) -> list[Curve]:
     """The runs' curves, from the files that one column names or numbers."""
-    named = {Path(cell).suffix.lower() for c in table.named(FILE) for cell in table.cells[:, c]}
+    named = {Path(cell).suffix.lower() for c in file_columns(table) for cell in table.cells[:, c]}
     suffixes = SUFFIXES | named
     files = [p for p in _files(folder) if p.suffix.lower() in suffixes and not p.samefile(own_path)]
     paths = [path.relative_to(folder) for path in files]
@@ -88,13 +88,7 @@ def curves_in_folder(
     curves = []
     first_units: dict[str, tuple[str, str]] = {}
     for match in matches:
-        try:
-            if match is None:
-                raise NoTableError
-            found = read_table(files[match], **options)
-            if NUMBER.encode() not in found.kinds:
-                raise NoTableError
-        except NoTableError:
+        if match is None or (found := _table_of_points(files[match], options)) is None:
             curves.append(NO_CURVE)
             continue
         curve, columns = curve_in(found, *axes, branch)
@@ -104,6 +98,16 @@ def curves_in_folder(
             if unit and unit != (first := first_units.setdefault(axis, (unit, found.source)))[0]:
                 raise found.error(f"{axis} is in {unit}, but in {first[0]} in {first[1]}.")
     return curves
+
+
+def _table_of_points(path: Path, options: FileOptions) -> Table | None:
+    """A run's table, unless its solver left only a header, settings or a message."""
+    try:
+        table = read_table(path, **options)
+    except NoTableError:
+        return None
+    numbers = (table.kinds == NUMBER.encode()).sum(1)
+    return table if (numbers >= min(2, len(table.names))).sum() >= 2 else None
 
 
 def curves_in_table(

@@ -6,46 +6,72 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array, csgraph
 
+from guidejax.problem.inference import MAX_LABELS
 from guidejax.readers import cells
 from guidejax.readers.curves import is_counter
-from guidejax.readers.messages import listed, option
+from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.table import Table
 
 _THING = (
     r"run|sample|specimen|case|trial|job|test|exp(eriment)?|sim(ulation)?|design|curve|row|well"
     r"|rep(licate)?|repeat|batch|serial"
 )
-ID = (
-    rf"|({_THING}) ?(id|no|nr|num(ber)?|index|name|label|code)?|(.* )?(id|uuid)|index|idx|no|nr"
-    r"|name|label|unnamed \d+|(random )?seed"
+_PLAIN_ID = (
+    rf"|({_THING}) ?(id|no|nr|num(ber)?|index|name|label|code)?|uuid|idx|no|nr|name|label"
+    r"|unnamed \d+|(random )?seed"
 )
-FILE = r"(.* )?(file ?(name|path)?|path)"
+ID = rf"{_PLAIN_ID}|(.* )?(id|uuid)|index"  # Or an inner diameter, or a refractive index.
+SPECIMEN = r"(specimen|sample|coupon) ?(id|no|nr|num(ber)?|index|name|label|code)?"
 NOTES = (
-    rf"(.* )?(notes?|comments?|remarks?|description|status|date|timestamp|operator)|{FILE}"
-    r"|kommentar|bemerkung(en)?"
+    rf"(({_THING}) )?(notes?|comments?|remarks?|description|status|date|timestamp|operator"
+    r"|kommentar|bemerkung(en)?)"
 )
+FEW_LABELS = 10  # No more than these are a choice of materials, say, rather than names.
+FEWEST_GROUPS = 5  # With fewer, too little is left to train on when one is held out.
 
 _WITH_UNIT = re.compile(rf"([-+−]?[\d.,]+(?:[eE][-+]?\d+)?)(?: |(?=\D\D|°))({cells.UNIT})")
-_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4}|\d\d?:\d\d)([ T:].*)?")
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./](19|20)\d\d)([ T:].*)?")
+_FILE_NAME = re.compile(r"|.+\.[a-zA-Z]\w{1,4}")
 _DECIMAL = re.compile(r"\W?\d+[.,]\d")
 _NO_LABEL = re.compile(r"|nan|#.*[!?]|#n/a", re.IGNORECASE)
 
 
-def choose_parameters(
-    table: Table, columns: list[int], categorical: list[int], notes: list[str]
-) -> list[int]:
-    """The columns that describe the design, in a table with one row a run."""
+def file_columns(table: Table) -> list[int]:
+    """The columns that name files. A `flow path` does not, unless its cells say so."""
+    whole = table.named(rf"(({_THING}) )?file ?(name|path)?")
+    return [
+        c
+        for c in table.named(r"(.* )?(file ?(name|path)?|path)")
+        if c in whole or all(map(_FILE_NAME.fullmatch, table.cells[:, c]))
+    ]
+
+
+def _reasons(table: Table, columns: list[int], categorical: list[int]) -> dict[int, str]:
     reasons = {c: "" if c in categorical else _not_a_parameter(table, c) for c in columns}
+    reasons |= {c: "files" for c in file_columns(table) if c in columns and c not in categorical}
     varied = [c for c in columns if not reasons[c] and table.distinct([c]) > 1]
     for column in varied:
         others = [c for c in varied if c != column and not reasons[c]]
-        if others and column not in categorical and _numbers_the_runs(table, column, others):
-            reasons[column] = "an ID"
+        if others and column not in categorical:
+            reasons[column] = _names_the_runs(table, column, others)
+    return reasons
+
+
+def likely_parameters(table: Table, columns: list[int]) -> list[int]:
+    return [column for column, reason in _reasons(table, columns, []).items() if not reason]
+
+
+def choose_parameters(table: Table, columns: list[int], categorical: list[int]) -> list[int]:
+    """The columns that describe the design, in a table with one row a run."""
+    reasons = _reasons(table, columns, categorical)
     if skipped := [f"{table.shown([c])} ({why})" for c, why in reasons.items() if why]:
-        notes.append(
-            f"Not parameters: {listed(skipped, 20)}. To choose, use {option('parameters')}."
-        )
+        sentence = f"Not parameters: {listed(skipped, 20)}. To choose, use {option('parameters')}."
+        if {"counts the rows", "mostly empty"} & {*reasons.values()}:  # Neither is certain.
+            warn(table.notes, sentence)
+        else:
+            table.notes.append(sentence)
     chosen = [column for column in columns if not reasons[column]]
     if unnamed := [column for column in chosen if _NO_LABEL.fullmatch(table.names[column])]:
         raise table.error(f"{table.shown(unnamed)} needs a name. Give it one, or delete it.")
@@ -53,39 +79,67 @@ def choose_parameters(
 
 
 def _not_a_parameter(table: Table, column: int) -> str:
-    filled = ~table.holds(column, cells.BLANK)
-    values = table.cells[filled, column]
+    """Why the column is no parameter, by its own name and cells; nothing if it may be one."""
+    values = table.cells[~table.holds(column, cells.BLANK), column]
+    uses = pd.Series(values).value_counts()
     is_id = bool(table.named(ID, [column]))
-    if not filled.any():
+    if not len(values):
         return "empty"
     if table.named(NOTES, [column]) or all(map(_DATE.fullmatch, values)):
         return "notes"
     if table.is_numeric(column):
-        # A refractive "index" or an inner diameter "ID" has fractions, or recurs.
         is_whole = not any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in values)
-        recurs = table.named("id|index", [column]) and len(set(values)) < len(values)
-        return "an ID" if is_id and is_whole and not recurs else ""
+        is_certain = table.named(_PLAIN_ID, [column]) or (is_id and uses.max() == 1)
+        return "an ID" if is_whole and is_certain else ""
     if _unit_split(table, column):
         return ""
-    labels = len(set(values))
-    if 2 * filled.sum() < len(table):
-        return "mostly empty"
-    if labels == 1:
+    if 2 * len(values) < len(table):
+        return "mostly empty" if uses.max() > 1 else "notes"
+    if len(uses) == 1:
         return "the same text in every run"
-    if (labels == len(values) and (is_id or labels > 4)) or labels > max(10, len(values) / 2):
+    never_repeats = uses.max() == 1 and (is_id or len(uses) > 4)
+    hardly_repeats = len(uses) > FEW_LABELS and 2 * (uses == 1).sum() > len(values)
+    if never_repeats or hardly_repeats or len(uses) > MAX_LABELS:
         if not is_id and 2 * sum(map(bool, map(_DECIMAL.match, values))) > len(values):
             table.numbers(column)  # Measurements such as 1.5±0.1 are no ID: this names the first.
         return "an ID"
     return ""
 
 
-def _numbers_the_runs(table: Table, column: int, others: list[int]) -> bool:
-    if table.holds(column, cells.NUMBER).all() and not table.named(ID, [column]):
-        return len(table) >= 10 and is_counter(table.numbers(column))
+def _names_the_runs(table: Table, column: int, others: list[int]) -> str:
+    """Why the column is no parameter, given the `others` that are; nothing if it is one."""
+    is_id, labels = table.named(ID, [column]), table.distinct([column])
+    if table.is_numeric(column) and not (is_id and labels < len(table)):
+        counts = len(table) >= FEW_LABELS and table.holds(column, cells.NUMBER).all()
+        return "counts the rows" if counts and is_counter(table.numbers(column)) else ""
+    is_serial = len({re.sub(r"\d+", "", label) for label in table.cells[:, column]} - {""}) == 1
+    if table.named(SPECIMEN, [column]) and (is_serial or labels > FEW_LABELS):
+        return "an ID"
     # A sample's name repeats with its replicates, but it says nothing that the others do not.
-    labels = table.distinct([column])
-    is_name = table.named(ID, [column]) and (labels < len(table) or not table.is_numeric(column))
-    return bool(is_name) and table.distinct([column, *others]) == labels
+    is_name = is_id or labels > max(FEW_LABELS, len(table) / 2)
+    return "an ID" if is_name and table.distinct([column, *others]) == labels else ""
+
+
+def replicate_groups(table: Table, given: int | None, parameters: list[int]) -> np.ndarray | None:
+    """A label for each run, from the given column or else from a specimen's ID that repeats."""
+    specimens = [c for c in table.named(SPECIMEN) if c not in parameters]
+    for column in specimens if given is None else [given]:
+        codes = pd.factorize(table.cells[:, column])[0]
+        codes = np.where(
+            table.holds(column, cells.BLANK), len(table) + np.arange(len(table)), codes
+        )
+        if given is not None:
+            return codes
+        # Equal designs stay together too. That joins all the runs if 1, 2, 3 number the repeats.
+        designs = pd.MultiIndex.from_arrays(table.cells[:, parameters].T).factorize()[0]
+        links = coo_array(
+            (np.ones(len(table)), (codes, 2 * len(table) + designs)), (3 * len(table),) * 2
+        )
+        groups = csgraph.connected_components(links, directed=False)[1][codes]
+        if len({*codes}) < len(table) and len({*groups}) >= FEWEST_GROUPS:
+            table.notes.append(f"Runs that share {table.shown([column])} are held out together.")
+            return groups
+    return None
 
 
 def _unit_split(table: Table, column: int) -> list[re.Match[str]]:

@@ -16,11 +16,13 @@ from guidejax.readers.curves import NO_CURVE, Curve
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.parameters import (
-    FILE,
     ID,
     choose_parameters,
     design_values,
+    file_columns,
+    likely_parameters,
     parameter_values,
+    replicate_groups,
 )
 from guidejax.readers.resampling import is_rare, on_one_grid
 from guidejax.readers.table import Column, Columns, Table
@@ -49,6 +51,7 @@ def read_dataset(
     parameters: Columns | None = None,
     response: Columns | None = None,
     categorical: Columns | None = None,
+    groups: Column | None = None,
     run: Column | None = None,
     x: Column | None = None,
     y: Column | None = None,
@@ -68,6 +71,7 @@ def read_dataset(
         parameters: The columns that describe the design.
         response: With one row a run, the curve's columns or their prefix.
         categorical: Parameters whose values are labels, though they may look like numbers.
+        groups: The column that ties replicates together. By default, a specimen's ID does.
         run: The column that names each row's run, or its curve's file.
         x, y: The curve's columns, with one row a point or one file a run.
         curves: The folder of one file a run, or a second table that holds the curves.
@@ -78,7 +82,7 @@ def read_dataset(
     """
     path = Path(path)
     if path.suffix.lower() == ".npz":
-        if any(choice is not None for choice in (response, categorical, run, x, y, curves)):
+        if any(choice is not None for choice in (response, categorical, groups, run, x, y, curves)):
             raise InputError(f"{path} holds arrays, so it has no columns to choose but parameters.")
         return _from_arrays(path, parameters, branch, grid, fill)
     if path.is_dir():
@@ -91,6 +95,7 @@ def read_dataset(
         )
     chosen = None if parameters is None else table.select(parameters, "parameters")
     labelled = [] if categorical is None else table.select(categorical, "categorical")
+    grouping = None if groups is None else table.find(groups, "groups")
     free = [column for column in table.columns if column not in (chosen or ())]
     if y is not None and wide.by_prefix(wide.families(table, free), y):
         response = y
@@ -99,10 +104,13 @@ def read_dataset(
     )
 
     if layout == "wide":
-        free, found = _read_wide(table, free, chosen, response, x, branch)
+        free, found = _read_wide(
+            table, [c for c in free if c != grouping], chosen, response, x, branch
+        )
     elif layout == "long":
         keys = long.run_columns(table, run)
-        table, free, found = long.read_long(table, keys, chosen, x, y, branch)
+        keys += [] if grouping in (None, *keys) else [table.find(groups or 0, "groups")]
+        table, free, found = long.read_long(table, keys, chosen, x, y, branch, grouping)
     else:
         place = Path(curves or path.parent)
         # The sheet, lines and separator that were given are those of the first table only.
@@ -111,8 +119,8 @@ def read_dataset(
             found = linked.curves_in_folder(table, path, place, run, (x, y), branch, shared)
         else:
             found = linked.curves_in_table(table, read_table(place, **shared), run, (x, y), branch)
-    if run is not None:
-        free = [column for column in free if column != table.find(run, "run")]
+    naming = None if run is None else table.find(run, "run")
+    free = [column for column in free if column not in (naming, grouping)]
 
     for column in table.named("status|result|outcome", free):
         failed = pd.Series(table.cells[:, column]).str.fullmatch(FAILED)
@@ -120,18 +128,21 @@ def read_dataset(
     points, responses = on_one_grid(table.source, found, grid, fill, table.notes)
     whole = np.isfinite(responses).all(1)
     if chosen is None and whole.any():
-        chosen = choose_parameters(table.take(whole), free, labelled, table.notes)
+        chosen = choose_parameters(table.take(whole), free, labelled)
         if not chosen:
             raise table.error(f"found no parameters. Name them with {option('parameters')}.")
     designs = parameter_values(table.take(whole), chosen or [], labelled, table.notes)
     designs = designs.set_axis(np.flatnonzero(whole)).reindex(range(len(table)))
     names = [f"line {line}" for line in table.lines]
-    for column in table.named(f"{ID}|{FILE}")[:1]:
+    for column in sorted(table.named(ID) + file_columns(table))[:1]:
         names = [f"{cell} ({name})" for cell, name in zip(table.text(column), names, strict=True)]
     failed_designs = None
     with suppress(InputError):  # A failed run's cells may hold anything.
         failed_designs = None if whole.all() else design_values(table.take(~whole), chosen or [])
-    return _dataset(table.source, designs, failed_designs, responses, points, names, table.notes)
+    tied = replicate_groups(table, grouping, chosen) if chosen else None
+    return _dataset(
+        table.source, designs, failed_designs, responses, points, names, table.notes, tied
+    )
 
 
 def _layout(
@@ -143,9 +154,9 @@ def _layout(
     keys = long.run_columns(table, run)
     if keys and table.distinct(keys) <= len(table) / 2:
         return "long"
-    if any(table.holds(column, TEXT).any() for column in table.named(FILE)):
+    if any(table.holds(column, TEXT).any() for column in file_columns(table)):
         return "linked"
-    return "long" if has_axes or long.is_long_by_name(table) else "wide"
+    return "long" if has_axes or (free[2:] and long.find_axes(table, free, x, y)) else "wide"
 
 
 def _read_wide(
@@ -161,7 +172,7 @@ def _read_wide(
         response = [c for c in free if table.is_numeric(c) and c not in ids] or None
     rest, found = wide.read_wide(table, free, response, x, branch)
     if chosen is None:
-        likely, start = choose_parameters(table, rest, [], []), min({*free} - {*rest})
+        likely, start = likely_parameters(table, rest), min({*free} - {*rest})
         after = [column for column in likely if column > start and table.is_numeric(column)]
         if after and likely[0] < start:
             raise table.error(
@@ -194,6 +205,7 @@ def _dataset(
     grid: np.ndarray,
     names: list[str],
     notes: list[str],
+    groups: np.ndarray | None = None,
 ) -> Dataset:
     """The runs that have a whole curve and every parameter; the rest are counted and named."""
     whole = np.isfinite(responses).all(1)
@@ -217,4 +229,5 @@ def _dataset(
                 f"Left out {lost.sum():,} of {len(lost):,} runs as failed, for {cause}: {which}.",
             )
     kept = whole & stated
-    return Dataset(designs[kept], responses[kept], grid, failed=failed, notes=notes)
+    groups = None if groups is None else groups[kept]
+    return Dataset(designs[kept], responses[kept], grid, groups=groups, failed=failed, notes=notes)

@@ -9,7 +9,8 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ SAMPLED_LINES = 60
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError)
 
 _WORD = re.compile(r'"[^"]*"|(?:^[#%]+ +)?(?:[^\s(\[]\S* [(\[][^()\[\]]{1,40}[)\]]|\S+)')
+_RULED = re.compile(r"[#% ]*[-=_]{2,}(\s+[-=_]{2,})+\s*")
 _SPLIT_NUMBERS = re.compile(r"[-+.\deE]+[;,|\s][-+.\deE;,|\s]*")
 
 
@@ -60,21 +62,28 @@ def read_sheets(
 
 
 def _decode(path: Path, data: bytes, encoding: str | None) -> str:
-    pages = [encoding] if encoding else ENCODINGS
-    readings = from_bytes(data, cp_isolation=pages, threshold=10, preemptive_behaviour=False)
-    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
-    if text is None or str(text).count("\0", 0, 4096) > 64:
+    text = None
+    if encoding:
+        with suppress(UnicodeError, LookupError):
+            text = data.decode(encoding)
+    elif found := from_bytes(
+        data, cp_isolation=ENCODINGS, threshold=10, preemptive_behaviour=False
+    ):
+        text = str(min(found, key=lambda reading: reading.encoding != "utf_8"))
+    if text is None or text.count("\0", 0, 4096) > 64:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8, UTF-16 or Windows'} text. Save it as .csv or "
             f".xlsx, or name its encoding with {option('encoding')}."
         )
-    return unicodedata.normalize("NFC", str(text).replace("\0", "").replace("\ufeff", ""))
+    return unicodedata.normalize("NFC", text.replace("\0", "").replace("\ufeff", ""))
 
 
 def _text_sheet(path: Path, text: str, separator: str | None) -> Sheet:
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     require_within(path, text.count("\n"), "lines")
     require_within(path, max(map(text.count, "\t;|")), "cells")
+    if re.search(r"^##XYDATA= *\(X\+\+", text, re.MULTILINE):
+        raise InputError(f"{path} is JCAMP-DX with several points a row. Export it as x and y.")
     lines = text.split("\n")
     sample = lines[:: 1 + len(lines) // SAMPLED_LINES | 1] + lines[1:3]
     sample = [line[:500] for line in sample if line.strip()]
@@ -127,7 +136,7 @@ def _split_at_spaces(path: Path, lines: list[str]) -> Iterator[tuple[int, list[s
     widths = Counter(len(line.split()) for line in lines if line.strip())
     require_within(path, sum(width * count for width, count in widths.items()), "cells")
     width = max(widths, key=widths.__getitem__, default=0)
-    for number, line in enumerate(lines, 1):
+    for number, (line, below) in enumerate(pairwise([*lines, ""]), 1):
         cells = line.split()
         is_comment = line.lstrip().startswith(("#", "%")) and not all(map(is_unit, cells))
         if len(cells) != width or '"' in line or is_comment:
@@ -135,7 +144,22 @@ def _split_at_spaces(path: Path, lines: list[str]) -> Iterator[tuple[int, list[s
             spaced = re.split(r"\s{2,}|\t", re.sub(r"^([#%]+)\s+", r"\1 ", line.strip()))
             words = spaced if len(spaced) == width else _WORD.findall(line.strip())
             cells = [word.strip('"') for word in words]
+        if _RULED.fullmatch(below) and len(cells) > len(_rules(below)):
+            cells = _above_rules(line, _rules(below)) or cells
         yield number, cells
+
+
+def _rules(line: str) -> list[tuple[int, int]]:
+    return [rule.span() for rule in re.finditer("[-=_]+", line)]
+
+
+def _above_rules(line: str, rules: list[tuple[int, int]]) -> list[str]:
+    """The names in a header, each made of the words that stand above one run of dashes."""
+    names: list[list[str]] = [[] for _ in rules]
+    for word in re.finditer(r"\S+", line):
+        overlaps = [min(word.end(), end) - max(word.start(), start) for start, end in rules]
+        names[overlaps.index(max(overlaps))].append(word[0])
+    return [" ".join(words) for words in names] if all(names) else []
 
 
 def _workbook_sheets(path: Path, data: bytes, choice: str | int | None) -> Iterator[Sheet]:

@@ -12,7 +12,7 @@ from guidejax.readers.cells import BLANK
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.table import Column, Columns, Table
-from guidejax.readers.targets import TOLERANCE, band_column, tolerances
+from guidejax.readers.targets import band_column, tolerances
 from guidejax.readers.wide import curve_columns
 from guidejax.storage.files import FilePath
 
@@ -45,7 +45,7 @@ def read_targets(
             "column headed `name`."
         )
     columns, grid = curve_columns(table, list(table.columns), response)
-    width = band_column(table, TOLERANCE, columns)
+    width = band_column(table, columns)
     others = [c for c in table.columns if c != width and c not in columns]
     naming = _naming(table, others) if name is None else table.find(name, "name")
     # A point with a spoilt heading is among these, and no requirement may vanish silently.

@@ -1,23 +1,26 @@
 """The wanted curve, as an instrument, a solver or a spreadsheet saved it."""
 
+import re
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.problem.target import Target
-from guidejax.readers.cells import BLANK, NUMBER
+from guidejax.readers.cells import BLANK, NUMBER, is_unit
 from guidejax.readers.curves import AXIS, RESPONSE, averaged, choose_axes, one_branch
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.messages import listed, option, warn
-from guidejax.readers.table import Column, Table
+from guidejax.readers.table import Column, Table, plain_name
 from guidejax.readers.wide import curve_columns, is_wide
 from guidejax.storage.files import FilePath
 
 TOLERANCE = r"(.* )?(tol|tolerance|toleranz|±)( .*)?"
-LOWER = r"(.* )?(lower|y?min|minimum|lb|lsl|at least)( .*)?|(y )?low?( limit| bound)?"
-UPPER = r"(.* )?(upper|y?max|maximum|ub|usl|at most)( .*)?|(y )?hi(gh)?( limit| bound)?"
+LOWER = r"lower|y?min|minimum|lb|lsl|at least"
+UPPER = r"upper|y?max|maximum|ub|usl|at most"
+SCATTER = 0.2  # Of the span of y. Values at one x that differ by more are different curves.
 BY_ROWS = " If each row is a target, give --rows (read_targets in Python)."
 
 
@@ -54,10 +57,11 @@ def read_target(
     given = [
         table.find(choice, name) for name, choice in (("x", x), ("y", y)) if choice is not None
     ]
-    width, lower, upper = (band_column(table, words, given) for words in (TOLERANCE, LOWER, UPPER))
+    width = band_column(table, given)
+    lower, upper = _bounds(table, [*given, width], is_band_known=(tolerance, width) != (None, None))
     free = [c for c in numeric if c not in (width, lower, upper)]
     if tolerance is not None and len(free) == 1 and (lower is None) != (upper is None):
-        free, lower, upper = numeric, None, None  # A curve with a name such as "max stress".
+        free, lower, upper = numeric, None, None  # A curve that is named "max".
     if lower is not None or upper is not None:
         if tolerance is None and width is None:
             return _between(table, free, x, y, lower, upper)
@@ -79,8 +83,20 @@ def read_target(
     free_points = np.flatnonzero(np.isinf(spans) & np.isnan(curve))  # They need no value.
     curve[free_points] = np.interp(free_points, known, curve[known])
     kept = one_branch(grid, _complete(table, up, curve), branch, table.source)
+    if branch is None:
+        _require_one_curve(table, grid, curve)
     grid, curve, spans = averaged(grid[kept], curve[kept], spans[kept])
     return _target(table, curve, spans if by_column else tolerance, grid)
+
+
+def _require_one_curve(table: Table, grid: np.ndarray, curve: np.ndarray) -> None:
+    """Curves whose rows are interleaved never turn back, but they disagree at each x."""
+    at_each_x = pd.Series(curve).groupby(grid)
+    if (at_each_x.max() - at_each_x.min()).median() > SCATTER * np.ptp(curve):
+        raise table.error(
+            "it holds several curves: most values of x recur with another y. Keep one, or average "
+            f"them with {option('branch')} 'all'."
+        )
 
 
 def _with_values(table: Table, across: int, up: int) -> Table:
@@ -111,13 +127,47 @@ def _complete(table: Table, column: int, values: np.ndarray) -> Float[np.ndarray
     return values
 
 
-def band_column(table: Table, words: str, given: list[int]) -> int | None:
-    found = [c for c in table.named(words, table.columns) if c not in given]
-    if words == TOLERANCE:
-        found += [c for c in table.columns if table.names[c].startswith("+/-") and c not in found]
+def band_column(table: Table, given: list[int]) -> int | None:
+    """The column of tolerances, if there is one."""
+    signed = [c for c in table.columns if table.names[c].startswith("+/-")]
+    return _only(table, sorted({*table.named(TOLERANCE), *signed} - {*given}))
+
+
+def _only(table: Table, found: list[int]) -> int | None:
     if found[1:]:
         raise table.error(f"{table.shown(found)} could each set the band. Keep or rename one.")
     return found[0] if found else None
+
+
+def _bounds(table: Table, taken: list[int | None], is_band_known: bool) -> list[int | None]:
+    """The columns of lower and upper bounds. `max stress` alone may as well be a curve."""
+    names = {c: plain_name(table.names[c]) for c in table.columns if c not in taken}
+    lower, upper = (
+        {
+            c: " ".join(filter(None, parts.group("before", "after")))
+            for c, name in names.items()
+            if (parts := re.fullmatch(rf"((?P<before>.*) )?({word})( (?P<after>.*))?", name))
+            or (
+                parts := re.fullmatch(rf"(?P<before>y)? ?({short})( (?P<after>limit|bound))?", name)
+            )
+        }
+        for word, short in ((LOWER, "low?"), (UPPER, "hi(gh)?"))
+    )
+    # A bound names nothing else, or it names what the opposite bound or another column does.
+    shared = ({*lower.values()} & {*upper.values()}) | {*map(plain_name, table.names)}
+    doubtful = [
+        c
+        for c, rest in (lower | upper).items()
+        if not (rest in shared or re.search(r"^y?$|\b(limit|bound|spec)", rest))
+        and not is_unit(re.sub(rf"(?i)^({LOWER}|{UPPER})[ _]", "", table.names[c]))
+    ]
+    if doubtful and not is_band_known:
+        raise table.error(
+            f"{table.shown(doubtful)} could be a bound or a curve. Head a bound `lower` or "
+            f"`upper`; for a curve, give {option('tolerance')}."
+        )
+    sides = [[c for c in side if c not in doubtful] for side in (lower, upper)]
+    return [_only(table, side[:1] if is_band_known else side) for side in sides]
 
 
 def tolerances(table: Table, column: int) -> Float[np.ndarray, " m"]:

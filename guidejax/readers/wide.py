@@ -82,7 +82,12 @@ def curve_columns(table: Table, columns: list[int], response: Columns | None) ->
             return named
         chosen = table.select(response, "response")
         whole = [f for f in families(table, chosen).values() if len(f[0]) == len(chosen)]
-        return whole[0] if whole else (chosen, np.arange(len(chosen), dtype=float))
+        if whole:
+            return whole[0]
+        if any("=" in table.names[column] for column in chosen):
+            raise table.error(f"cannot tell x from the settings in {table.shown(chosen[:2])}.")
+        table.notes.append("The curve's names give no x, so its points count from 0.")
+        return chosen, np.arange(len(chosen), dtype=float)
     rivals = {key: family for key, family in found.items() if could_be_curve(key, family)}
     if not rivals:
         raise table.error(

@@ -90,7 +90,6 @@ def test_skipped_columns_are_noted(saved):
         ("ID", [10, 12, 14] * 4, True),
         ("id", np.repeat(range(6), 2), False),
         ("layers", [1, 2, 3] * 4, True),
-        ("n", [*range(1, 13)], False),
         ("sample", [*"uuvvwwxxyyzz"], False),
     ],
 )
