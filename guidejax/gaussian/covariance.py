@@ -1,9 +1,14 @@
 """Covariances, by the few things that the integration asks of them."""
 
+from collections.abc import Callable
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
+
+# Appends weighted sums along the last axis, with the weights raised to a power.
+Extension = Callable[[Array, int], Array]
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -30,6 +35,9 @@ class Dense(eqx.Module):
     def times(self, vector: Float[Array, " k"]) -> Float[Array, " k"]:
         return dot(self.matrix, vector)
 
+    def extended(self, extend: Extension) -> "Dense":
+        return Dense(extend(extend(self.matrix, 1).T, 1))
+
 
 class LowRank(eqx.Module):
     """`factor.T @ factor + diag(noise)`, whose cost is linear in the number of points."""
@@ -54,6 +62,10 @@ class LowRank(eqx.Module):
 
     def times(self, vector: Float[Array, " k"]) -> Float[Array, " k"]:
         return dot(dot(self.factor, vector), self.factor) + self.noise * vector
+
+    def extended(self, extend: Extension) -> "LowRank":
+        """A new variable's share of the noise counts as its own, which errs toward caution."""
+        return LowRank(extend(self.factor, 1), extend(self.noise, 2))
 
 
 Covariance = Dense | LowRank

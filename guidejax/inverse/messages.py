@@ -5,11 +5,15 @@ import pandas as pd
 from jaxtyping import Float
 
 from guidejax.model.model import Model
+from guidejax.problem.band import Band
 from guidejax.problem.parameters import Real, is_discrete
+from guidejax.problem.roles import few_values, few_values_notes
 from guidejax.problem.space import Space
 from guidejax.problem.target import Target
 
 LONG_SHOT = 0.5
+AT_BOUND = 0.01  # Of a range.
+OFTEN_FAILS = 0.9  # A chance of ending well under which failed runs are worth a word.
 OTHER_UNITS = 30  # A factor in size that is more likely a slip than a wish.
 
 
@@ -24,7 +28,11 @@ def percent(probability: float) -> str:
 
 
 def success(
-    model: Model, probability: Float[np.ndarray, " m"], n: int, complaints: list[str]
+    model: Model,
+    designs: pd.DataFrame,
+    probability: Float[np.ndarray, " m"],
+    n: int,
+    complaints: list[str],
 ) -> str:
     count, mean = len(probability), probability.mean()
     lowest, highest = percent(probability.min()), percent(probability.max())
@@ -42,15 +50,19 @@ def success(
             f"The sampling was poor ({'; '.join(complaints)}), so good regions may be missing or "
             "over-weighted. Each design's probability still holds. Try SMC with more particles."
         )
+    sentences += _failures(model, designs) + _unseen_values(model, designs)
     return " ".join(sentences + _doubts(model))
 
 
 def refusal(
     model: Model, target: Target, space: Space, closest: pd.DataFrame, best: float, least: float
 ) -> str:
-    band, prediction = target.on(model.grid), model.predict(closest)
-    mean, std = prediction.mean[0], prediction.std[0]
-    miss, grid = band.miss(mean), model.grid
+    (band, between), prediction = target.limits(model.grid), model.predict(closest)
+    rows = np.stack([model.grid, prediction.mean[0], prediction.std[0]])
+    table = np.vstack([between.extend(rows), *band])
+    grid, mean, std, *edges = table[:, np.argsort(table[0], kind="stable")]
+    band = Band(*edges)
+    miss = band.miss(mean)
     slack = np.minimum(mean - band.lower, band.upper - mean)
     sentences = [
         f"No design reaches a probability of {percent(least)}; the best found has {percent(best)}."
@@ -82,6 +94,7 @@ def refusal(
         sentences.append(f"A tolerance wider by about {widening:.2g} would let it through.")
     else:
         sentences.append("A lower min_probability would let it through.")
+    sentences += _failures(model, closest)
     return " ".join(sentences + _bounds(space, closest) + _units(model, target) + _doubts(model))
 
 
@@ -91,8 +104,7 @@ def _bounds(space: Space, closest: pd.DataFrame) -> list[str]:
         for name, kind in space.parameters.items()
         if isinstance(kind, Real)
         and (kind.low < kind.high and not (is_discrete(kind) and kind.gaps))
-        and min(closest[name][0] - kind.low, kind.high - closest[name][0])
-        < 0.01 * (kind.high - kind.low)
+        and not AT_BOUND < kind.share(closest[name][0]) < 1 - AT_BOUND
     ]
     if not pressed:
         return []
@@ -104,6 +116,26 @@ def _bounds(space: Space, closest: pd.DataFrame) -> list[str]:
         else "wider ones may help"
     )
     return [f"It lies at the bounds of {', '.join(pressed[:8])}; {remedy}."]
+
+
+def _failures(model: Model, designs: pd.DataFrame) -> list[str]:
+    if (chance := model.survival(model.offsets(designs)).mean()) >= OFTEN_FAILS:
+        return []
+    return [
+        f"Going by the runs that failed, such a run gives a curve only {percent(chance)} of the "
+        "time, which the probabilities include."
+    ]
+
+
+def _unseen_values(model: Model, designs: pd.DataFrame) -> list[str]:
+    seen = {} if model.runs is None else few_values(model.space, model.runs.designs)
+    return few_values_notes(
+        {
+            name: values
+            for name, values in seen.items()
+            if designs[name].nunique() > 1 and not designs[name].isin(values).all()
+        }
+    )
 
 
 def _units(model: Model, target: Target) -> list[str]:

@@ -13,7 +13,7 @@ from guidejax.model.model import Model
 from guidejax.model.validation import calibration_error, reliability
 from guidejax.problem.arrays import as_floats
 from guidejax.problem.columns import as_frame
-from guidejax.problem.parameters import Real
+from guidejax.problem.parameters import Real, is_log
 from guidejax.problem.spacing import squared_distances
 from guidejax.problem.target import Target
 
@@ -73,8 +73,11 @@ def distance_outside(designs: Any, model: Model) -> Float[np.ndarray, " n"]:
     if model.runs is None:
         return np.zeros(len(vectors))
     runs = model.space.vectors(model.runs.designs)
+    logs = np.array([is_log(kind) for kind in model.space.parameters.values()])
+    runs, vectors = (np.where(logs, np.log(np.where(logs, x, 1)), x) for x in (runs, vectors))
     excess = np.maximum(runs.min(0) - vectors, vectors - runs.max(0))
-    span = np.where(np.ptp(runs, axis=0) > 0, np.ptp(runs, axis=0), abs(runs[0]) + (runs[0] == 0))
+    size = np.where(logs | (runs[0] == 0), 1, abs(runs[0]))
+    span = np.where(np.ptp(runs, axis=0) > 0, np.ptp(runs, axis=0), size)
     numeric = [isinstance(kind, Real) for kind in model.space.parameters.values()]
     farthest = (excess / span * numeric).max(1)
     # A large data set is kept only in part, so its extremes may be missing.

@@ -16,10 +16,11 @@ from guidejax.inverse.probability import require_model
 from guidejax.model.forecast import Forecast
 from guidejax.model.forecasters import Forecaster
 from guidejax.model.model import Model
+from guidejax.problem.band import Band, Between, Limits
 from guidejax.problem.chart import Chart
 from guidejax.problem.draws import draw
 from guidejax.problem.space import Space
-from guidejax.problem.target import Band, Target
+from guidejax.problem.target import Target
 from guidejax.runtime.seeds import generator
 from guidejax.sampling.base import Density, Point
 
@@ -30,11 +31,13 @@ class Posterior(Density):
     """A pytree of pure functions of one vector, for samplers here and for your own.
 
     `x` is a design in the user's units, with labels as their indices. `u` is unconstrained, and
-    has one coordinate for each parameter that is neither fixed nor set by an equality.
+    has one coordinate for each parameter that is neither fixed nor set by an equality, and one
+    more if the constraints offer a choice of equalities.
     """
 
     forecaster: Forecaster
     band: Band
+    between: Between
     chart: Chart
     shift: Float[Any, " d"]  # From the search space's origin to the model's.
     integration_points: int = eqx.field(static=True)
@@ -66,7 +69,7 @@ class Posterior(Density):
 
     def forecast(self, offsets: Float[Array, " d"]) -> Forecast:
         with jax.default_matmul_precision("highest"):  # Under the user's own `jit` as well.
-            return self.forecaster(offsets + self.shift)
+            return self.forecaster(offsets + self.shift).extended(self.between)
 
     def vectors(self, positions: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n d"]:
         """`to_design` on the host, in float64."""
@@ -75,6 +78,10 @@ class Posterior(Density):
     def allows(self, positions: Float[np.ndarray, "n free"]) -> np.ndarray:
         """Which positions meet the constraints, in float64."""
         return self.chart.violation(expit(np.asarray(positions, float))) == 0
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.band, self.between)
 
     @property
     def discrete(self) -> np.ndarray:
@@ -109,7 +116,7 @@ def posterior_on(model: Model, target: Target, space: Space, points: int) -> Pos
     shift = space.origin - model.space.origin
     chart = Chart.of(space)
     draw(chart, 1, np.random.default_rng(0))  # An empty space is refused here.
-    return Posterior(model.forecaster, model.band(target), chart, shift, points)
+    return Posterior(model.forecaster, *model.band(target), chart, shift, points)
 
 
 def to_free(cube: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n free"]:

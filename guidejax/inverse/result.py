@@ -65,7 +65,10 @@ class Result:
         return with_columns(self.designs, extra)
 
     def to_arviz(self) -> Any:
-        """The draws by chain, with labels as their indices. It needs the `arviz` extra."""
+        """The draws by chain, with labels as their indices and `_` for `/` in names.
+
+        It needs the `arviz` extra.
+        """
         if not len(self.draws):
             raise InputError(
                 "There are no draws: the target is out of reach, or this is a closed loop."
@@ -75,7 +78,14 @@ class Result:
         chains = self.space.vectors(self.draws).T.reshape(
             len(self.space.names), self.diagnostics["chains"], -1
         )
-        variables = dict(zip(self.space.names, chains, strict=True))
+        variables: dict[str, np.ndarray] = {}
+        for name, values in zip(self.space.names, chains, strict=True):
+            # To ArviZ a slash is a path, and two names are its own dimensions.
+            taken = {*self.space.names} - {name} | {"chain", "draw", *variables}
+            name = name.replace("/", "_")
+            while name in taken:
+                name += "_"
+            variables[name] = values
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(posterior=variables)
         return arviz.from_dict({"posterior": variables})

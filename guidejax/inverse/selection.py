@@ -2,10 +2,12 @@
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit
 
 from guidejax.inverse.posterior import Posterior
 from guidejax.model.model import Model
 from guidejax.problem.chart import Encoder
+from guidejax.problem.digits import rounded
 from guidejax.problem.space import Space
 from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.progress import progress
@@ -18,6 +20,8 @@ POPULATION = 512
 CHOICE = 4  # Candidates for each design asked for.
 MAX_CLIMBS = 10
 DISTINCT = 1e-5
+EXTRA_DIGITS = (0, 1, 2, 4)  # Tried in turn.
+ROUNDING_LOSS = 0.005  # The share of its probability that a design may lose to shorter digits.
 
 
 def probable_points(
@@ -78,8 +82,39 @@ def select(
     features = Encoder.of(space, posterior.chart.region.probes())(vectors - space.origin)
     order = farthest_first(features, wanted, DISTINCT)
     # Spares come last, and those under the bar after all the others, by their likelihood.
-    vectors = vectors[order[np.argsort(np.where(values[order] >= bar, -1, order), kind="stable")]]
-    probability = model.probability(posterior.band, vectors - model.space.origin)
+    order = order[np.argsort(np.where(values[order] >= bar, -1, order), kind="stable")]
+    vectors, probability = as_written(model, posterior, points.position[first[order]])
     kept = np.flatnonzero((probability >= least) & (probability > 0))[:n]
     kept = kept[np.argsort(-probability[kept], kind="stable")]
     return vectors[kept], probability[kept]
+
+
+def as_written(
+    model: Model,
+    posterior: Posterior,
+    positions: Float[np.ndarray, "n free"],
+    taken: Float[np.ndarray, "t d"] | None = None,
+) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, " n"]]:
+    """The designs with as few digits as do no harm, and the probabilities of those very numbers.
+
+    Rounding must not break a constraint, nor make a design equal to another or to one `taken`.
+    """
+    chart, cube = posterior.chart, expit(np.asarray(positions, float))
+    vectors = chart.vectors(cube)
+    probability = model.probability(posterior.limits, vectors - model.space.origin)
+    taken, pending = vectors[:0] if taken is None else taken, np.arange(len(vectors))
+    for extra in EXTRA_DIGITS:
+        if not len(pending):
+            break
+        short = rounded(chart, cube[pending], extra)
+        scored = model.probability(posterior.limits, short - model.space.origin)
+        others = np.vstack([taken, np.delete(vectors, pending, axis=0)])
+        firsts = np.unique(np.vstack([others, short]), axis=0, return_index=True)[1]
+        harmless = (
+            np.isin(len(others) + np.arange(len(short)), firsts)
+            & (chart.region.violation(short - chart.region.origin) == 0)
+            & (scored >= (1 - ROUNDING_LOSS) * probability[pending] - ROUNDING_LOSS**2)
+        )
+        done, pending = pending[harmless], pending[~harmless]
+        vectors[done], probability[done] = short[harmless], scored[harmless]
+    return vectors, probability

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.inverse import messages
+from guidejax.inverse.closest import nearest_miss
 from guidejax.inverse.posterior import Posterior, posterior_on
 from guidejax.inverse.selection import probable_points, select
 from guidejax.inverse.support import chain_starts, find_support
@@ -67,11 +68,12 @@ def solve(request: Request, target: Target) -> Solution:
     if len(vectors):
         closest = vectors[:1]
         poor = complaints(*(diagnostics[name] for name in ("r_hat", "ess", "divergences", "steps")))
-        message = messages.success(model, probability, n, poor)
+        message = messages.success(model, space.frame(vectors), probability, n, poor)
     else:
-        candidates = posterior.vectors(points.position[np.argsort(-points.log_likelihood)[:2048]])
-        closest = _nearest_miss(model, target, space, candidates)
-        best = model.probability(posterior.band, candidates[:8] - model.space.origin).max()
+        points = points.take(np.argsort(-points.log_likelihood))
+        closest = nearest_miss(model, space, posterior, search, points, rng)
+        likeliest = np.vstack([closest, posterior.vectors(points.position[:7])])
+        best = model.probability(posterior.limits, likeliest - model.space.origin).max()
         message = messages.refusal(
             model, target, space, space.frame(closest), best, min_probability
         )
@@ -100,11 +102,3 @@ def _inspect(
     }
     findings |= {"chains": len(inside), "steps": steps, **(draws.statistics or {})}
     return np.concatenate([chain[:length] for chain in inside]), findings
-
-
-def _nearest_miss(
-    model: Model, target: Target, space: Space, candidates: Float[np.ndarray, "n d"]
-) -> Float[np.ndarray, "1 d"]:
-    """Far from a band, the likeliest design is often just the one that the model knows least."""
-    miss = target.on(model.grid).miss(model.predict(space.frame(candidates)).mean)
-    return candidates[[np.nan_to_num(miss.max(1), nan=np.inf).argmin()]]

@@ -7,6 +7,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Float
 from scipy.special import expit
 
+from guidejax.errors import InputError
 from guidejax.gaussian.box import FAR
 from guidejax.gaussian.interval import Interval
 from guidejax.inverse.posterior import Posterior, to_free
@@ -52,6 +53,7 @@ class Score(eqx.Module):
         coverage = Interval.of(lower, upper).log_mass.sum() / count
         allowed = (chart.violation(cube) == 0) & (chart.log_prior(offsets, in_cube=True) > -jnp.inf)
         score = COVERAGE_WEIGHT * coverage - jnp.log(STABILISER + distance)
+        score += forecast.log_survival
         return jnp.where(allowed, score, -jnp.inf)
 
 
@@ -93,9 +95,13 @@ def find_support(
             posterior.points(to_free(np.vstack(leaders + way * (summits - leaders))))
         )
     order = np.argsort(-_merit(found), kind="stable")
-    return found.take(
-        order[(_merit(found) > -np.inf)[order] & posterior.allows(found.position[order])]
-    ), rounds * ROUND
+    order = order[(_merit(found) > -np.inf)[order] & posterior.allows(found.position[order])]
+    if not len(order):
+        raise InputError(
+            "The constraints hold only by less than single precision can tell. State the "
+            "parameters as differences from a nominal value."
+        )
+    return found.take(order), rounds * ROUND
 
 
 def chain_starts(found: Point) -> Float[np.ndarray, "starts free"]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from guidejax.inverse.posterior import Posterior
-from guidejax.problem.target import Band
+from guidejax.problem.band import Band
 
 PLAUSIBLE = 0.2
 MAX_SLACK = 1e6

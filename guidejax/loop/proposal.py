@@ -10,10 +10,9 @@ from scipy.spatial import KDTree
 from guidejax.errors import require_count
 from guidejax.inverse.messages import percent
 from guidejax.inverse.posterior import posterior_on
-from guidejax.inverse.selection import DISTINCT, probable_points
+from guidejax.inverse.selection import DISTINCT, as_written, probable_points
 from guidejax.inverse.support import chain_starts, find_support
 from guidejax.loop.aim import PLAUSIBLE, Aim
-from guidejax.loop.survival import Survival, Wary
 from guidejax.model.fitting import fit, require_training
 from guidejax.model.model import Model
 from guidejax.problem.chart import Encoder
@@ -70,7 +69,7 @@ def search_space(
 ) -> Space:
     """Where to search. Bad input is refused here, before anything is trained or run."""
     require_training(data, surrogate)
-    require_target(target, data.reordered).on(data.grid)
+    require_target(target, data.reordered).limits(data.grid)
     space = data.space.narrow(space)
     space = space.widen() if extrapolate else space
     space.sample(1)
@@ -81,23 +80,18 @@ def next_batch(
     model: Model, data: Dataset, target: Target, space: Space, n: int, rng: np.random.Generator
 ) -> Batch:
     posterior = posterior_on(model, target, space, SMC.points)
-    if len(data.failed):
-        posterior = Wary.of(posterior, Survival.learn(data, rng))
     aim, points = _candidates(Aim(posterior), n, rng)
-    vectors = _spread(aim, points, model, data, space, n)
-    if len(vectors) < n:  # In a discrete space, the probable designs may all have been run.
+    positions = _spread(aim, points, model, data, space, n)
+    if len(positions) < n:  # In a discrete space, the probable designs may all have been run.
         anywhere = posterior.initial(next_key(rng), min(30 * (n + len(data)), MAX_FALLBACK))
-        vectors = _spread(aim, points.join(aim.posterior.points(anywhere)), model, data, space, n)
-    offsets = vectors - model.space.origin
-    probability = model.probability(posterior.band, offsets)
-    if isinstance(posterior, Wary):
-        probability *= posterior.survival.probability(offsets)
-    return Batch(vectors, probability, aim.slack)
+        positions = _spread(aim, points.join(aim.posterior.points(anywhere)), model, data, space, n)
+    tried = np.vstack([space.vectors(data.designs), space.vectors(data.failed)])
+    return Batch(*as_written(model, posterior, positions, tried), aim.slack)
 
 
 def _spread(
     aim: Aim, points: Point, model: Model, data: Dataset, space: Space, n: int
-) -> Float[np.ndarray, "m d"]:
+) -> Float[np.ndarray, "m free"]:
     """Pick by probability times the distance to what is picked, has failed, or already hits.
 
     A near copy of a run that hits the aim would be sure to work, and worth nothing.
@@ -110,10 +104,10 @@ def _spread(
         for table in (vectors, space.vectors(data.designs), space.vectors(data.failed))
     )
     fresh = KDTree(runs).query(features)[0] > DISTINCT
-    hits = aim.band.contains((data.responses - model.centre) / model.scale)
+    hits = aim.posterior.limits.contains(model.standardise(data.responses))
     taken, log_weights = np.vstack([runs[hits], failed]), points.log_likelihood[fresh].astype(float)
     order = farthest_first(features[fresh], n, DISTINCT, taken=taken, log_weights=log_weights)
-    return vectors[fresh][order]
+    return points.position[fresh][order]
 
 
 def _candidates(aim: Aim, n: int, rng: np.random.Generator) -> tuple[Aim, Point]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from guidejax.problem.band import Band
 from guidejax.problem.spacing import squared_distances
-from guidejax.problem.target import Band
 
 MAX_REFERENCES = 512
 

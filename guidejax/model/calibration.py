@@ -15,7 +15,7 @@ from guidejax.gaussian.covariance import LowRank
 from guidejax.model.bands import Trials
 from guidejax.model.forecast import Forecast, Scoring, log_odds
 from guidejax.model.pivots import choose_pivots
-from guidejax.problem.target import Band
+from guidejax.problem.band import Band
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments

@@ -34,7 +34,10 @@ class Extent(eqx.Module):
     def of(cls, runs: Runs) -> "Extent":
         """A few runs far out, as a closed loop makes, do not make their whole box known ground."""
         features = runs.features
+        # A rare label, or a rare setting of a switch, is as well known as its runs make it.
+        is_switch = ((features == features.min(0)) | (features == features.max(0))).all(0)
         bulk = np.quantile(features, [TAIL, 1 - TAIL], axis=0)
+        bulk = np.where(is_switch, [features.min(0), features.max(0)], bulk)
         apart = np.linalg.norm(features - features.clip(*bulk), axis=1)
         near = features[apart <= max(STRAY, 2 * np.median(apart))]
         return cls(near.min(0), near.max(0), branch_frames(runs)[1])

@@ -1,12 +1,13 @@
 """`fit`: train, choose, calibrate and validate."""
 
+import warnings
 from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Bool, PRNGKeyArray
 
 from guidejax.errors import InputError
 from guidejax.model.bands import practice_bands
@@ -15,20 +16,18 @@ from guidejax.model.choice import Candidate, blend, choose
 from guidejax.model.extrapolation import Extent
 from guidejax.model.forecasters import Fitted
 from guidejax.model.model import Model
+from guidejax.model.preparation import Prepared, predict_moments, prepare
+from guidejax.model.scaling import expand
 from guidejax.model.validation import summarise
-from guidejax.problem.chart import Encoder
 from guidejax.problem.dataset import Dataset
-from guidejax.runtime.batching import batch_map
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, key_from
 from guidejax.runtime.threads import side_by_side
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
 from guidejax.surrogates.ensemble import Ensemble
 from guidejax.surrogates.gp import GP
-from guidejax.surrogates.jumps import find_jumps
 from guidejax.surrogates.mlp import MLP
 
-LEAST_DESIGNS = 10
 FOLDS = 5
 ONE_SPLIT_FROM = 1000  # Distinct designs. With fewer, every run takes its turn at being held out.
 MAX_HELD = 1000
@@ -45,6 +44,7 @@ class Training(NamedTuple):
     predictors: list[list[Predictor]]
     folds: int
     pivots: int
+    prepared: Prepared
 
 
 def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> Model:
@@ -53,7 +53,10 @@ def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> 
     Without a `surrogate`, `MLP()` and `GP()` are both trained, and the better one or their blend
     is kept. `model.validation` says which, and how well it does.
     """
-    return train(data, surrogate, seed).model
+    training = train(data, surrogate, seed)
+    for note in training.prepared.notes:
+        warnings.warn(note, stacklevel=2)
+    return training.model
 
 
 def train(
@@ -65,11 +68,13 @@ def train(
     """
     require_training(data, surrogate)
     rng = generator(key := key_from(seed))
-    encoder, runs, varies = _standardise(data)
+    prepared = prepare(data, previous.prepared if previous else None)
+    data, runs, encoder, varies, knee, wild, notes = prepared
     folds, splits = _splits(runs, rng)
     rows = np.concatenate([held for _, held in splits])
     responses = runs.responses[rows]
-    warm = previous.predictors if previous and previous.folds == folds else []
+    same = previous and previous.folds == folds and np.array_equal(previous.prepared.wild, wild)
+    warm = previous.predictors if previous and same else []
     trained = [
         _cross_validate(each, runs, splits, key, starts or [])
         for each, starts in zip_longest([MLP(), GP()] if surrogate is None else [surrogate], warm)
@@ -100,14 +105,20 @@ def train(
             scored = held.only(side).log_probabilities(calibrate(held.only(~side)))
             claims[side[trials.rows]] = np.exp(scored)
         calibration = fit_bands(sized, held)
-    forecaster = Fitted(encoder, best.predictor, calibration, Extent.of(runs))
-    errors, curves = held.errors * held.scale, data.responses[rows]
+    forecaster = Fitted(encoder, best.predictor, calibration, Extent.of(runs), prepared.survival())
+    curves = data.responses[rows]
+    errors = curves - expand(runs.centre + held.scale * best.moments.mean, knee)
+    relative = None if knee is None else np.expm1(abs(held.errors) * held.scale)
     at_jump = _at_jump(runs.take(rows).jumps, best.moments)
-    validation = summarise(best.name, scores, errors, curves, claims, held.outcomes, at_jump)
+    validation = summarise(
+        best.name, scores, errors, curves, claims, held.outcomes, at_jump, relative, notes
+    )
     kept = np.sort(rng.permutation(len(data))[: MAX_KEPT_VALUES // len(data.grid)])
-    fields = forecaster, runs.centre, runs.scale, validation, data[kept], data.reordered
+    fields = forecaster, runs.centre, runs.scale, validation, data[kept], data.reordered, knee
     model = Model(data.space, data.grid, *fields)
-    return Training(model, [predictors for _, predictors in trained], folds, sized.scoring.pivots)
+    return Training(
+        model, [predictors for _, predictors in trained], folds, sized.scoring.pivots, prepared
+    )
 
 
 def require_training(data: object, surrogate: object) -> None:
@@ -117,34 +128,6 @@ def require_training(data: object, surrogate: object) -> None:
         )
     if not isinstance(surrogate, Surrogate | None):
         raise InputError(f"surrogate must be an instance, such as MLP(), not {surrogate!r}.")
-
-
-def _standardise(data: Dataset) -> tuple[Encoder, Runs, Bool[np.ndarray, " k"]]:
-    offsets = data.space.vectors(data.designs) - data.space.origin
-    distinct = min(len(np.unique(data.groups)), len(np.unique(offsets, axis=0)))
-    if distinct < LEAST_DESIGNS:
-        raise InputError(
-            f"There are {distinct} distinct designs or groups of runs. Training and calibration "
-            f"need at least {LEAST_DESIGNS}, and do well from about 100."
-        )
-    curves = data.responses
-    varies = np.ptp(curves, axis=0) > 1e-12 * abs(curves).max(0)
-    if not varies.any():
-        raise InputError("Every run has the same curve, so there is nothing to learn.")
-    centre, std = np.where(varies, curves.mean(0), curves[0]), curves.std(0)
-    scale = np.maximum(std, 1e-3 * std.max())
-    encoder = Encoder.of(data.space, offsets)
-    grid = (data.grid - data.grid.mean()) / (data.grid.std() or 1)
-    # Rounding makes the result the same in any units, where training would amplify the last bit.
-    features, responses, grid = (
-        np.float32(array).astype(float)
-        for array in (encoder(offsets), (curves - centre) / scale, grid)
-    )
-    return (
-        encoder,
-        Runs(features, responses * varies, data.groups, grid, centre, scale, find_jumps(curves)),
-        varies,
-    )
 
 
 def _splits(runs: Runs, rng: np.random.Generator) -> tuple[int, list[Split]]:
@@ -176,7 +159,7 @@ def _cross_validate(
         each = side_by_side if isinstance(surrogate, Ensemble) else map
         predictors = list(each(learn, range(len(subsets))))
     parts = [
-        batch_map(_moments, runs.features[held], predictor, chunk=64)
+        predict_moments(predictor, runs.features[held])
         for (_, held), predictor in zip(splits, predictors, strict=False)
     ]
     moments = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
@@ -192,7 +175,3 @@ def _at_jump(places: np.ndarray | None, moments: Moments) -> Bool[np.ndarray, "n
     foreseen = (moments.jump.log_odds < 0).sum(1)
     apart = abs(np.arange(moments.mean.shape[1]) - (places + foreseen - 1)[:, None] / 2)
     return apart < abs(places - foreseen)[:, None] / 2 + 2
-
-
-def _moments(features: Float[Array, " features"], predictor: Predictor) -> Moments:
-    return Moments(*predictor(features))

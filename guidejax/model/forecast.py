@@ -1,5 +1,6 @@
 """The prediction for one design: a pytree that scores a band."""
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float
 from guidejax.gaussian.box import FAR, log_probability
 from guidejax.gaussian.covariance import Covariance
 from guidejax.gaussian.interval import mixture_score
-from guidejax.problem.target import Band
+from guidejax.problem.band import Band, Between
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Jump
 
@@ -47,16 +48,27 @@ class Forecast(eqx.Module):
     """The distribution of one standardised curve.
 
     With a `jump`, each point is a mixture of two Gaussians, and the covariance of either one is
-    also the copula that joins the points.
+    also the copula that joins the points. `log_survival` is the log probability that the run gives
+    a curve at all.
     """
 
     mean: Float[Array, " k"]
     covariance: Covariance
     scoring: Scoring
     jump: Jump | None = None
+    log_survival: Float[Any, ""] = 0.0
+
+    def extended(self, between: Between) -> "Forecast":
+        """The forecast of the curve and then of its values at these further places."""
+        return replace(
+            self,
+            mean=between.extend(self.mean),
+            covariance=self.covariance.extended(between.extend),
+            jump=jax.tree.map(between.extend, self.jump),
+        )
 
     def log_probability(self, band: Band, points: int, joined: Any = None) -> Float[Array, ""]:
-        """log P(the whole curve lies in the band). It is always finite."""
+        """log P(the run ends well, and its whole curve lies in the band). It is always finite."""
         scoring = self.scoring
         tails = 0.0 if scoring.tails is None else scoring.tails
         lower, upper = self.residual(jnp.stack(band))
@@ -69,7 +81,7 @@ class Forecast(eqx.Module):
             pivots=scoring.pivots,
             joined=joined,
         )
-        return scoring.correct(jnp.where(value > IMPOSSIBLE, value, IMPOSSIBLE))
+        return scoring.correct(jnp.where(value > IMPOSSIBLE, value, IMPOSSIBLE)) + self.log_survival
 
     def residual(self, curves: Float[Array, "*n k"]) -> Float[Array, "*n k"]:
         """Curves less the mean; with a jump, the Gaussian residuals of the same quantiles."""

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from guidejax.gaussian.covariance import Dense
 from guidejax.model.calibration import Calibration
 from guidejax.model.extrapolation import Extent
 from guidejax.model.forecast import Forecast, Scoring
+from guidejax.model.survival import Survival
 from guidejax.problem.chart import Encoder
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Predictor
@@ -30,10 +32,14 @@ class Fitted(Forecaster):
     predictor: Predictor
     calibration: Calibration
     extent: Extent
+    survival: Survival | None = None
 
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
         features = self.encoder(offsets)
-        return self.calibration(*self.extent.doubt(features, self.predictor(features)))
+        forecast = self.calibration(*self.extent.doubt(features, self.predictor(features)))
+        if self.survival is None:
+            return forecast
+        return replace(forecast, log_survival=self.survival(features))
 
 
 class Stated(Forecaster):

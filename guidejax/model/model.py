@@ -17,15 +17,18 @@ from guidejax.model.bands import practice_bands
 from guidejax.model.forecast import Scoring
 from guidejax.model.forecasters import Forecaster, Stated
 from guidejax.model.pivots import choose_pivots
+from guidejax.model.scaling import compress, expand, slope
 from guidejax.model.validation import Validation
 from guidejax.problem.arrays import as_grid
+from guidejax.problem.band import Band, Between, Limits
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
-from guidejax.problem.target import Band, Target, require_target
+from guidejax.problem.target import Target, require_target
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.files import FilePath
 
 MAX_PIVOTS = 512
+SPARE_PLACES = 4  # Room for limits between points, so that most targets share compiled code.
 POINTS = 1024  # For reported probabilities. Samplers use fewer, and other, points.
 
 
@@ -36,7 +39,8 @@ class Model:
     Attributes:
         space: Where the model's designs lie.
         grid: Where its curves' points lie.
-        forecaster: The pytree that predicts. Its curves are `(curve - centre) / scale`.
+        forecaster: The pytree that predicts. Its curves are `(curve - centre) / scale`, after
+            `asinh(curve / knee)` if there is a `knee`.
         validation: Its held-out figures.
         runs: The runs that it learned from, or a million values of them, for reports.
         reordered: Whether the runs' grid had to be sorted.
@@ -50,6 +54,7 @@ class Model:
     validation: Validation | None = None
     runs: Dataset | None = None
     reordered: bool = False
+    knee: float | None = field(default=None, repr=False)
 
     @classmethod
     def from_function(
@@ -114,14 +119,37 @@ class Model:
     def offsets(self, designs: Any) -> Float[np.ndarray, "n d"]:
         return self.space.vectors(designs) - self.space.origin
 
-    def band(self, target: Target) -> Band:
-        """The target on the model's grid, standardised."""
-        band = require_target(target, self.reordered).on(self.grid)
-        return Band(*((edge - self.centre) / self.scale for edge in band))
+    def band(self, target: Target) -> Limits:
+        """What the target asks on the model's grid, standardised."""
+        limits = require_target(target, self.reordered).limits(self.grid)
+        count = len(limits.between.left)
+        room = min(SPARE_PLACES, len(self.grid) - 1)
+        band, between = limits.padded(room if count <= room else 1 << (count - 1).bit_length())
+        # A line between two points is linear in their standardised values too, with other weights.
+        # On a logarithmic scale that holds to first order about the runs' mean curve.
+        typical = expand(self.centre, self.knee)
+        units = self.scale * slope(typical, self.knee)
+        typical, extended = between.extend(typical), between.extend(units)
+        share = between.share * units[between.left + 1] / extended[len(units) :]
+        centre = np.append(self.centre, compress(typical[len(units) :], self.knee))
+        scale = extended / slope(typical, self.knee)
+        edges = ((compress(edge, self.knee) - centre) / scale for edge in band)
+        return Limits(Band(*edges), Between(between.left, share))
 
-    def probability(self, band: Band, offsets: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n"]:
-        log_p = batch_map(_score, offsets, band, self.forecaster, chunk=8, label="Scoring")
+    def standardise(self, curves: Float[np.ndarray, "*n k"]) -> Float[np.ndarray, "*n k"]:
+        return (compress(curves, self.knee) - self.centre) / self.scale
+
+    def probability(
+        self, limits: Limits, offsets: Float[np.ndarray, "n d"]
+    ) -> Float[np.ndarray, " n"]:
+        log_p = batch_map(_score, offsets, limits, self.forecaster, chunk=8, label="Scoring")
         return np.exp(log_p.astype(float))
+
+    def survival(self, offsets: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n"]:
+        """Each design's chance of a run that gives a curve."""
+        if getattr(self.forecaster, "survival", None) is None:
+            return np.ones(len(offsets))
+        return np.exp(batch_map(_log_survival, offsets, self.forecaster, chunk=64).astype(float))
 
     def save(self, path: FilePath) -> None:
         """Write one `.gjx` file, atomically."""
@@ -131,19 +159,24 @@ class Model:
 
 
 class Prediction:
-    """Predicted curves: `mean` and `std` are `(n, k)`, and `covariance` is `(n, k, k)`."""
+    """Predicted curves: `mean` and `std` are `(n, k)`, and `covariance` is `(n, k, k)`.
+
+    For curves that were learnt on a logarithmic scale, `mean` is the median, and the errors are
+    those of the scale's tangent there.
+    """
 
     def __init__(self, model: Model, offsets: Float[np.ndarray, "n d"]):
         self._model, self._offsets = model, offsets
         mean, std = batch_map(_mean_and_std, offsets, model.forecaster, chunk=64)
-        self.mean: Float[np.ndarray, "n k"] = model.centre + model.scale * mean
-        self.std: Float[np.ndarray, "n k"] = model.scale * std
+        self.mean: Float[np.ndarray, "n k"] = expand(model.centre + model.scale * mean, model.knee)
+        self._units = model.scale * slope(self.mean, model.knee)
+        self.std: Float[np.ndarray, "n k"] = self._units * std
 
     @cached_property
     def covariance(self) -> Float[np.ndarray, "n k k"]:
         model = self._model
         standard = batch_map(_covariance, self._offsets, model.forecaster, chunk=8)
-        return standard * np.outer(model.scale, model.scale)
+        return standard * self._units[:, None] * self._units[..., None]
 
 
 def score_each(
@@ -162,8 +195,12 @@ def _covariance(offsets: Array, forecaster: Forecaster) -> Array:
     return forecaster(offsets).total_covariance()
 
 
-def _score(offsets: Array, band: Band, forecaster: Forecaster) -> Array:
-    return forecaster(offsets).log_probability(band, POINTS)
+def _log_survival(offsets: Array, forecaster: Forecaster) -> Array:
+    return forecaster(offsets).log_survival
+
+
+def _score(offsets: Array, limits: Limits, forecaster: Forecaster) -> Array:
+    return forecaster(offsets).extended(limits.between).log_probability(limits.band, POINTS)
 
 
 def _score_own(item: tuple[Array, Band], forecaster: Forecaster, joined: Any) -> Array:

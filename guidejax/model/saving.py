@@ -21,7 +21,7 @@ from guidejax.storage.files import FilePath
 from guidejax.storage.trees import flatten, stored_as, unflatten
 
 KIND = "guidejax model"
-VERSION = 1
+VERSION = 2
 
 for _class in (Real, Integer, Categorical, Inferred, Encoder):
     stored_as(_class.__name__.lower())(_class)
@@ -34,6 +34,7 @@ def save(model: Model, path: FilePath) -> None:
     content: dict[str, Any] = vars(model) | {
         "space": (space.parameters, space.constraints, space.inferred),
         "runs": runs and (space.vectors(runs.designs), runs.responses, runs.groups),
+        "failed": runs and space.vectors(runs.failed),
     }
     arrays: dict[str, np.ndarray] = {}
     saved = {"model": flatten(content, arrays), "prior": None}
@@ -56,11 +57,14 @@ def load(path: FilePath) -> Model:
             prior = prior_from_json(saved["prior"])
         parameters, constraints, inferred = content["space"]
         space = Space(parameters, constraints, prior).replace(inferred=inferred)
-        runs = None
+        runs, failed = None, content.pop("failed", None)  # Format 1 kept no failed runs.
         if content["runs"] is not None:
             vectors, responses, groups = content["runs"]
             designs = space.frame(vectors)
-            runs = Dataset(designs, responses, content["grid"], space=space, groups=groups)
+            failed = None if failed is None else space.frame(failed)
+            runs = Dataset(
+                designs, responses, content["grid"], space=space, groups=groups, failed=failed
+            )
         model = Model(**content | {"space": space, "runs": runs})
         # Arrays that do not fit together are found now, by their shapes alone.
         forecast = eqx.filter_eval_shape(model.forecaster, jnp.zeros(len(space.names)))

@@ -42,6 +42,8 @@ class Validation:
             prediction all along the curve, or if the curves jump, all along it but at the jump.
         brier: The Brier score on practice bands, which are chosen to be hard to call.
         reliability: For bins of those bands, the mean claim, the rate of success and the count.
+        relative: The curves span decades, and `tolerance` is a share of each value.
+        notes: The runs that were left out, in sentences.
     """
 
     surrogate: str
@@ -53,6 +55,8 @@ class Validation:
     brier: float
     reliability: Float[np.ndarray, "bins 3"]
     jumps: bool = False
+    relative: bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def calibration_error(self) -> float:
@@ -83,11 +87,14 @@ class Validation:
     def __str__(self) -> str:
         scores = ", ".join(f"{name} {score:.3f}" for name, score in self.scores.items())
         choice = f", by held-out band loss ({scores})" if len(self.scores) > 1 else ""
-        return (
+        tolerance = (
+            f"{self.tolerance:.2%} of each value" if self.relative else f"{self.tolerance:.3g}"
+        )
+        return "".join(f"{note}\n" for note in self.notes) + (
             f"Surrogate: {self.surrogate}{choice}.\n"
             f"On {self.runs:,} held-out runs: RMSE {self.rmse:.3g}; claimed probabilities are "
             f"within {100 * self.calibration_error:.1f} points of the outcome on average.\n"
-            f"Narrowest useful tolerance: ±{self.tolerance:.3g}, which {PROMISE:.0%} of runs keep "
+            f"Narrowest useful tolerance: ±{tolerance}, which {PROMISE:.0%} of runs keep "
             f"to around their prediction{', except at their jump' * self.jumps}.\n{self.verdict}"
         )
 
@@ -100,9 +107,12 @@ def summarise(
     probability: Float[np.ndarray, " m"],
     outcomes: Bool[np.ndarray, " m"],
     at_jump: Bool[np.ndarray, "n k"] | None,
+    relative: Float[np.ndarray, "n k"] | None,
+    notes: tuple[str, ...],
 ) -> Validation:
     squared = float(np.mean(errors**2))
-    apart = errors if at_jump is None else errors * ~at_jump
+    apart = errors if relative is None else relative
+    apart = apart if at_jump is None else apart * ~at_jump
     return Validation(
         surrogate,
         scores,
@@ -113,4 +123,6 @@ def summarise(
         float(np.mean((probability - outcomes) ** 2)),
         reliability(probability, outcomes),
         at_jump is not None,
+        relative is not None,
+        notes,
     )

@@ -7,7 +7,15 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError
 
-MAX_CURVE_POINTS = 5_000
+MAX_CURVE_POINTS = 20_000
+
+Values = Any  # A NumPy or a JAX array.
+
+
+def namespace(*arrays: Values) -> Any:
+    """`jax.numpy` if any of the arrays is JAX's, else `numpy`."""
+    spaces = [array.__array_namespace__() for array in arrays]
+    return next((xp for xp in spaces if xp is not np), np)
 
 
 def as_floats(values: Any, what: str, *, infinite: bool = False) -> Float[np.ndarray, "..."]:

@@ -10,20 +10,23 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
+from guidejax.problem.alternatives import find_cases
+from guidejax.problem.arrays import Values, namespace
 from guidejax.problem.equalities import Equalities
 from guidejax.problem.parameters import Categorical, Parameter, is_discrete, is_fixed, is_log
-from guidejax.problem.region import Region, Values, namespace
+from guidejax.problem.region import Region
 from guidejax.problem.space import Space
 
 
 class Chart(eqx.Module):
     """The map from the cube to designs. Each piece of a parameter's range has a share of an edge.
 
-    A discrete parameter is a step function of its coordinate.
+    A discrete parameter is a step function of its coordinate. If the constraints can be met in
+    several `cases`, one last coordinate chooses among them.
     """
 
     region: Region
-    equalities: Equalities
+    cases: tuple[Equalities, ...]
     prior: Any
     cuts: Float[Values, "d pieces"]
     shares: Float[Values, "d pieces"]
@@ -37,7 +40,7 @@ class Chart(eqx.Module):
     def of(cls, space: Space) -> "Chart":
         kinds = list(space.parameters.values())
         region = Region(space)
-        equalities = Equalities(region, kinds)
+        cases = tuple(Equalities(region, kinds, case) for case in find_cases(region, kinds))
         prior = None
         if space.prior is not None:
             from guidejax.problem.prior import Prior
@@ -53,30 +56,42 @@ class Chart(eqx.Module):
         free = tuple(
             position
             for position, kind in enumerate(kinds)
-            if not is_fixed(kind) and position not in equalities.dependent
+            if not is_fixed(kind) and any(position not in case.dependent for case in cases)
         )
         discrete = tuple(is_discrete(kinds[position]) for position in free)
         stepped = tuple(is_discrete(kinds[i]) or len(kinds[i].pieces) > 1 for i in free)
-        return cls(region, equalities, prior, cuts, shares, starts, widths, free, discrete, stepped)
+        if len(cases) > 1:
+            discrete, stepped = (*discrete, True), (*stepped, True)
+        return cls(region, cases, prior, cuts, shares, starts, widths, free, discrete, stepped)
 
     @property
     def dimension(self) -> int:
         """The cube's. With nothing free it keeps one coordinate, which has no effect."""
-        return max(len(self.free), 1)
+        return max(len(self.discrete), 1)
 
     def offsets(self, cube: Float[Values, "*n free"]) -> Float[Values, "*n d"]:
         xp, region = namespace(cube), self.region
         sources = [self.free.index(i) if i in self.free else 0 for i in range(len(self.cuts))]
-        cube = cube[..., np.array(sources)]
-        piece = (cube[..., None] >= self.cuts[:, 1:]).sum(-1)
+        edges = cube[..., np.array(sources)]
+        piece = (edges[..., None] >= self.cuts[:, 1:]).sum(-1)
         cut, share, start, width, low, high = self._at(
             piece, self.cuts, self.shares, self.starts, self.widths, region.starts, region.ends
         )
-        scaled = start + width * (cube - cut) / share
+        scaled = start + width * (edges - cut) / share
         offsets = xp.where(region.log, xp.exp(xp.where(region.log, scaled, 0)), scaled)
         offsets = xp.where(region.whole, xp.round(offsets), offsets)
         offsets = xp.where(offsets < low, low, xp.where(offsets > high, high, offsets))
-        return self.equalities.complete(offsets, region)
+        return self.complete(offsets, cube)
+
+    def complete(
+        self, offsets: Float[Values, "*n d"], cube: Float[Values, "*n free"]
+    ) -> Float[Values, "*n d"]:
+        """The offsets with their dependent parameters solved, in the case that `cube` chooses."""
+        xp, completed = namespace(offsets), self.cases[0].complete(offsets, self.region)
+        for index, case in enumerate(self.cases[1:], 1):
+            chosen = cube[..., -1:] >= index / len(self.cases)
+            completed = xp.where(chosen, case.complete(offsets, self.region), completed)
+        return completed
 
     def vectors(self, cube: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n d"]:
         """Designs in the user's units, in float64."""

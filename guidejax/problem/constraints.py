@@ -11,6 +11,8 @@ from functools import reduce
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from guidejax.errors import InputError
 
 MAX_LENGTH = 4_000
@@ -39,10 +41,6 @@ class Clause:
     node: ast.expr = field(compare=False)
     text: str
     form: str
-
-    @property
-    def is_equality(self) -> bool:
-        return isinstance(self.node, ast.Compare) and isinstance(self.node.ops[0], ast.Eq)
 
     @property
     def sides(self) -> tuple[ast.expr, ast.expr]:
@@ -96,19 +94,22 @@ def evaluate(node: ast.expr, values: Any, xp: ModuleType) -> Any:
         case ast.BinOp(left, op, right):
             return _ARITHMETIC[type(op)](evaluate(left, values, xp), evaluate(right, values, xp))
         case ast.Call(ast.Name(name), arguments):
-            operands = [evaluate(argument, values, xp) for argument in arguments]
-            if name in _REDUCTIONS:
-                return reduce(getattr(xp, _REDUCTIONS[name]), operands)
-            return getattr(xp, name)(*operands)
+            return _call(name, [evaluate(argument, values, xp) for argument in arguments], xp)
     raise TypeError(f"Not an expression: {ast.dump(node)}")
 
 
-def violation(node: ast.expr, values: Any, scale: Any, xp: ModuleType) -> Any:
-    """Zero where a condition holds; elsewhere positive, growing with the distance in `scale`s."""
+def violation(
+    node: ast.expr, values: Any, bases: Sequence[float], scale: Any, xp: ModuleType
+) -> Any:
+    """Zero where a condition holds; elsewhere positive, growing with the distance in `scale`s.
+
+    Parameter `i` is `bases[i] + values[..., i]`.
+    """
     if isinstance(node, ast.BoolOp):
         combine = xp.add if isinstance(node.op, ast.And) else xp.minimum
-        return reduce(combine, (violation(part, values, scale, xp) for part in node.values))
-    left, right = (evaluate(side, values, xp) for side in _sides(node))
+        return reduce(combine, (violation(part, values, bases, scale, xp) for part in node.values))
+    (left_base, left), (right_base, right) = (_split(x, values, bases, xp) for x in _sides(node))
+    right = right + (right_base - left_base)
     gap, slack = left - right, 8 * xp.finfo(values.dtype).eps * (abs(left) + abs(right))
     tie = abs(gap) <= slack
     kind = type(node.ops[0])  # type: ignore[attr-defined]
@@ -121,6 +122,43 @@ def violation(node: ast.expr, values: Any, scale: Any, xp: ModuleType) -> Any:
         holds = side & ~tie if kind in (ast.Lt, ast.Gt) else side | tie
     distance = xp.where(xp.isfinite(gap), abs(gap) / scale + ROUNDING, 1e3)
     return xp.where(holds & xp.isfinite(gap), 0.0, distance)
+
+
+def _split(
+    node: ast.expr, values: Any, bases: Sequence[float], xp: ModuleType
+) -> tuple[float, Any]:
+    """An expression as an exact base and a small rest, which float32 would lose in their sum."""
+    if not variables(node) and any(bases):
+        return float(evaluate(node, np.zeros(0), np)), xp.zeros((), values.dtype)
+    if not any(bases[position] for position in variables(node)):
+        return 0.0, evaluate(node, values, xp)
+    match node:
+        case ast.Name(name):
+            return bases[int(name[1:])], values[..., int(name[1:])]
+        case ast.UnaryOp(_, operand):
+            base, rest = _split(operand, values, bases, xp)
+            return -base, -rest
+        case ast.BinOp(left, op, right):
+            (a, da), (b, db) = (_split(side, values, bases, xp) for side in (left, right))
+            apply = _ARITHMETIC[type(op)]
+            if isinstance(op, ast.Add | ast.Sub):
+                return apply(a, b), apply(da, db)
+            if isinstance(op, ast.Mult):
+                return a * b, a * db + b * da + da * db
+            if isinstance(op, ast.Div) and b:
+                return a / b, (da - a / b * db) / (b + db)
+            return 0.0, apply(a + da, b + db)
+        case ast.Call(ast.Name(name), arguments):
+            parts = [_split(argument, values, bases, xp) for argument in arguments]
+            base = parts[0][0] if name in _REDUCTIONS else 0.0
+            return base, _call(name, [own - base + rest for own, rest in parts], xp)
+    raise TypeError(f"Not an expression: {ast.dump(node)}")
+
+
+def _call(name: str, operands: list[Any], xp: ModuleType) -> Any:
+    if name in _REDUCTIONS:
+        return reduce(getattr(xp, _REDUCTIONS[name]), operands)
+    return getattr(xp, name)(*operands)
 
 
 def _sides(node: Any) -> tuple[ast.expr, ast.expr]:

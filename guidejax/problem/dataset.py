@@ -1,16 +1,24 @@
 """A table of runs: for each, the design and the curve that it gave."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from guidejax.errors import InputError
 from guidejax.problem.arrays import MAX_CURVE_POINTS, as_floats, as_grid
-from guidejax.problem.columns import as_frame
+from guidejax.problem.columns import as_frame, match
 from guidejax.problem.inference import infer_space
+from guidejax.problem.roles import (
+    drop_results,
+    few_values,
+    few_values_notes,
+    find_groups,
+    take_groups,
+)
 from guidejax.problem.space import MAX_PARAMETERS, Space
 
 MAX_VALUES = 100_000_000
@@ -24,9 +32,11 @@ class Dataset:
         responses: The curves, `(n, k)`.
         grid: Where the curves' points lie; 0, 1, ... by default. It is kept in rising order.
         space: The design space. By default it is inferred: where the runs are.
-        groups: A label for each run. Runs that share one stay on the same side of a split. By
-            default, identical designs do.
-        failed: Designs whose runs gave no curve. `propose` and `refine` steer away from them.
+        parameters: The columns that can be chosen. By default, and without a `space`, those are
+            all but a column of specimens and any that follow from the others.
+        groups: A label for each run, or the name of their column. Runs that share one stay on the
+            same side of a split. By default a specimen's runs do, or nearly identical designs.
+        failed: Designs whose runs gave no curve. The model learns where that happens.
         notes: What a reader understood or left out, in sentences.
     """
 
@@ -43,6 +53,7 @@ class Dataset:
         grid: Any = None,
         *,
         space: Space | None = None,
+        parameters: Sequence[str] | None = None,
         groups: Any = None,
         failed: Any = None,
         notes: Iterable[str] = (),
@@ -53,7 +64,15 @@ class Dataset:
         runs, points = responses.shape
         if not isinstance(space, Space | None):
             raise InputError(f"space must be a Space, not {type(space).__name__}.")
-        designs = as_frame(designs) if space is None else space.table(designs)
+        named = isinstance(designs, pd.DataFrame | Mapping)
+        guess = space is None and parameters is None
+        designs = as_frame(designs, None if space is None else space.names)
+        columns = tuple(designs.columns)
+        designs, groups, remarks = take_groups(designs, groups, guess=guess)
+        if space is not None:
+            designs = space.table(designs)
+        elif parameters is not None:
+            designs = designs[_chosen_columns(parameters, designs.columns)]
         if len(designs) != runs:
             raise InputError(f"There are {len(designs)} designs but {runs} curves.")
         if points > MAX_CURVE_POINTS or designs.shape[1] > MAX_PARAMETERS:
@@ -67,11 +86,21 @@ class Dataset:
         self.responses = responses[:, order]
         self.reordered = bool((np.diff(order) < 0).any())
         self.space = infer_space(designs) if space is None else space
+        if guess:
+            designs, dropped = drop_results(self.space.table(designs), responses, named=named)
+            self.space = infer_space(designs) if dropped else self.space
+            remarks += dropped
+            for remark in remarks:
+                warnings.warn(remark, stacklevel=2)
         self.designs = self.space.table(designs)
-        self.groups = _as_groups(groups, self.space.vectors(self.designs))
-        lost = self.space.vectors(self.designs[:0] if failed is None else failed, strict=False)
+        self.groups = find_groups(groups, self.space, self.designs)
+        failed = self.designs[:0] if failed is None else failed
+        failed = as_frame(failed, columns if space is None else space.names)
+        lost = self.space.vectors(failed, strict=False)
         self.failed = self.space.frame(lost[np.isfinite(lost).all(1)])
-        self.notes = tuple(notes)
+        if space is None:
+            remarks += few_values_notes(few_values(self.space, self.designs))
+        self.notes = (*notes, *remarks)
 
     def __len__(self) -> int:
         return len(self.responses)
@@ -83,6 +112,13 @@ class Dataset:
         part = Dataset(designs, responses, self.grid, space=self.space, groups=self.groups[rows])
         part.reordered, part.failed = self.reordered, self.failed
         return part
+
+    def with_failed(self, lost: Bool[np.ndarray, " n"]) -> "Dataset":
+        """The same runs, of which these count as failed."""
+        rest = self[~lost]
+        failed = [self.space.vectors(designs) for designs in (self.failed, self.designs[lost])]
+        rest.failed = self.space.frame(np.vstack(failed))
+        return rest
 
     def extended(
         self, vectors: Float[np.ndarray, "n d"], curves: Float[np.ndarray, "n k"]
@@ -126,9 +162,11 @@ def curve_table(
     return pd.DataFrame(curves, columns=[f"{prefix}{x:.12g}" for x in grid])
 
 
-def _as_groups(groups: Any, vectors: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
-    if groups is None:
-        return np.unique(vectors, axis=0, return_inverse=True)[1]
-    if np.shape(groups) != (len(vectors),):
-        raise InputError(f"groups has shape {np.shape(groups)} for {len(vectors)} runs.")
-    return pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
+def _chosen_columns(parameters: Sequence[str], columns: pd.Index) -> list[str]:
+    chosen = []
+    for name in [parameters] if isinstance(parameters, str) else parameters:
+        try:
+            chosen.append(match(str(name), columns))
+        except InputError as error:
+            raise InputError(f"Parameter {name!r}: {error}") from None
+    return list(dict.fromkeys(chosen))

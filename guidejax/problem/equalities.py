@@ -5,31 +5,42 @@ import numpy as np
 from jaxtyping import Float
 
 from guidejax.errors import InputError
+from guidejax.problem.alternatives import Case, Pin
+from guidejax.problem.arrays import Values, namespace
 from guidejax.problem.constraints import Clause, evaluate, variables
 from guidejax.problem.parameters import Categorical, Parameter, is_discrete, is_fixed
-from guidejax.problem.region import Region, Values, namespace
+from guidejax.problem.region import Region
 
 
 class Equalities(eqx.Module):
-    """Linear equalities as one affine map, then the others, each solved for one parameter."""
+    """One case's pins, its linear equalities as one affine map, then the others, one by one."""
 
+    pinned_offsets: Float[Values, " d"]
     matrix: Float[Values, "solved d"]
     constant: Float[Values, " solved"]
+    pinned: tuple[int, ...] = eqx.field(static=True)
     solved: tuple[int, ...] = eqx.field(static=True)
     definitions: tuple[tuple[int, Clause], ...] = eqx.field(static=True)
 
-    def __init__(self, region: Region, kinds: list[Parameter]):
+    def __init__(self, region: Region, kinds: list[Parameter], case: Case):
         varied = np.array([not is_fixed(kind) for kind in kinds])
         discrete = np.array([is_discrete(kind) for kind in kinds])
+        pins = dict(sorted(need for need in case if isinstance(need, Pin)))
+        self.pinned = tuple(pins)
+        self.pinned_offsets = np.array([pins.get(i, 0) for i in range(len(kinds))]) - region.origin
+        # A set has no order, and which parameter is solved for must not change from run to run.
+        texts = [clause.text for clause in region.clauses]
+        clauses = [need for need in case if isinstance(need, Clause)]
         rows, nonlinear = [], []
-        for clause in region.clauses:
+        for clause in sorted(clauses, key=lambda each: (texts.index(each.text), each.form)):
             used = sorted(variables(clause.node))
             labelled = any(isinstance(kinds[position], Categorical) for position in used)
-            if clause.is_equality and not labelled and varied[used].any():
+            if not labelled and varied[used].any():
                 if (row := _linear_form(clause, region, varied)) is not None:
                     rows.append(row)
                 elif not discrete[used].all():  # Otherwise trial and error can meet it.
                     nonlinear.append(clause)
+        varied[list(pins)] = False
         # Solve for the widest continuous parameter, which is the least likely to leave its range.
         # One with gaps comes later, because a lone value such as "0 or 20 to 70" is then never hit.
         smoothness = np.where(discrete, 1e-6, [1e-3 ** (len(kind.pieces) > 1) for kind in kinds])
@@ -47,12 +58,14 @@ class Equalities(eqx.Module):
 
     @property
     def dependent(self) -> tuple[int, ...]:
-        return (*self.solved, *(position for position, _ in self.definitions))
+        return (*self.pinned, *self.solved, *(position for position, _ in self.definitions))
 
     def complete(self, offsets: Float[Values, "*n d"], region: Region) -> Float[Values, "*n d"]:
         """Overwrite the dependent parameters."""
         xp = namespace(offsets)
         positions = np.arange(offsets.shape[-1])
+        if self.pinned:
+            offsets = xp.where(np.isin(positions, self.pinned), self.pinned_offsets, offsets)
         for row, position in enumerate(self.solved):
             value = (offsets * self.matrix[row]).sum(-1) + self.constant[row]
             offsets = xp.where(positions == position, value[..., None], offsets)

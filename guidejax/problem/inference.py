@@ -96,6 +96,11 @@ def _reach(kind: Real, values: Float[np.ndarray, " n"]) -> tuple[float, float]:
     return float(min(max(low, 0) if kind.low >= 0 else low, kind.low)), float(max(high, kind.high))
 
 
+def in_equalities(columns: dict[str, np.ndarray]) -> set[str]:
+    """The columns that take part in a linear equality."""
+    return _equalities(columns)[1]
+
+
 def _equalities(columns: dict[str, np.ndarray]) -> tuple[list[str], set[str], set[str]]:
     """Linear equalities, such as a fixed total, the parameters in them, and in inexact ones."""
     names = np.array(list(columns))

@@ -45,6 +45,11 @@ class Real:
         ends = [*(min(start, self.high) for start, _ in self.gaps), self.high]
         return tuple((a, b) for a, b in zip(starts, ends, strict=True) if a <= b)
 
+    def share(self, values: Any) -> Any:
+        """0 at `low` and 1 at `high`, on the parameter's own scale."""
+        low, high, values = (np.log(x) if self.log else x for x in (self.low, self.high, values))
+        return (values - low) / (high - low or 1)
+
     def between(self, low: float | None, high: float | None) -> "Real":
         """The same kind with other bounds. A range inside a gap overrides the gap."""
         low, high = self.low if low is None else low, self.high if high is None else high

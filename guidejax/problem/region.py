@@ -11,18 +11,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from guidejax.problem import constraints
+from guidejax.problem.arrays import Values, namespace
 from guidejax.problem.constraints import ROUNDING, Clause
 from guidejax.problem.inference import nearness_weights
 from guidejax.problem.parameters import Integer, is_log
 from guidejax.problem.space import Space
 
-Values = Any  # A NumPy or a JAX array.
-
-
-def namespace(*arrays: Values) -> Any:
-    """`jax.numpy` if any of the arrays is JAX's, else `numpy`."""
-    spaces = [array.__array_namespace__() for array in arrays]
-    return next((xp for xp in spaces if xp is not np), np)
+FAR_ORIGIN = 100  # In ranges. From here on, float32 keeps too few digits of origin plus offset.
 
 
 class Neighbourhood(eqx.Module):
@@ -53,6 +48,7 @@ class Region(eqx.Module):
     scales: Float[Values, " clauses"]
     neighbourhood: Neighbourhood | None
     clauses: tuple[Clause, ...] = eqx.field(static=True)
+    bases: tuple[float, ...] = eqx.field(static=True)  # The far origins in constraints, or 0.
     codes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
 
     def __init__(self, space: Space):
@@ -68,11 +64,10 @@ class Region(eqx.Module):
         self.clauses = tuple(space.clauses())
         shared = constraints.label_codes(list(space.labels.values()))
         self.codes = tuple(tuple(shared[x] for x in ls or ()) for ls in space.labels.values())
-        probes = self.values(self.probes())
-        with np.errstate(all="ignore"):
-            misses = [
-                constraints.violation(c.node, probes, 1e-30, np) * 1e-30 for c in self.clauses
-            ]
+        named = [i for clause in self.clauses for i in constraints.variables(clause.node)]
+        far = np.isin(np.arange(len(kinds)), named) & (abs(self.origin) > FAR_ORIGIN * self.unit)
+        self.bases = tuple((self.origin * far).tolist())
+        misses = [1e-30 * miss for miss in self._misses(self.probes(), [1e-30] * len(self.clauses))]
         real = [miss[miss > 1e-25] for miss in misses]
         self.scales = np.array([np.median(miss) if miss.size else 1.0 for miss in real])
         self.neighbourhood = None
@@ -85,17 +80,22 @@ class Region(eqx.Module):
     def probes(self) -> Float[np.ndarray, "n d"]:
         """Fixed points all over the bounding box."""
         shares = np.random.default_rng(0).random((256, len(self.origin)))
-        return self.starts[:, 0] + shares * (self.ends[:, -1] - self.starts[:, 0])
+        low, high = self.scaled(self.starts[:, 0]), self.scaled(self.ends[:, -1])
+        scaled = low + shares * (high - low)
+        return np.where(self.log, np.exp(scaled * self.log), scaled)
 
     def scaled(self, offsets: Float[Values, "*n d"]) -> Float[Values, "*n d"]:
         """Offsets with the logarithm taken where the parameter asks for it."""
         xp = namespace(offsets)
         return xp.where(self.log, xp.log(xp.where(self.log & (offsets > 0), offsets, 1)), offsets)
 
-    def values(self, offsets: Float[Values, "*n d"]) -> Float[Values, "*n d"]:
-        """What constraints see: numbers in the user's units, and one code for each label."""
+    def values(self, offsets: Float[Values, "*n d"], apart: Any = False) -> Float[Values, "*n d"]:
+        """What constraints see: numbers in the user's units, and one code for each label.
+
+        Where `apart` holds, the origin is left out.
+        """
         xp = namespace(offsets)
-        values = offsets + self.origin
+        values = offsets + xp.where(apart, 0, self.origin)
         if not any(self.codes):
             return values
         columns = [values[..., position] for position in range(len(self.codes))]
@@ -110,12 +110,19 @@ class Region(eqx.Module):
         xp = namespace(offsets)
         beyond = xp.maximum(self.starts - offsets[..., None], offsets[..., None] - self.ends)
         fraction = xp.where(self.whole, abs(offsets - xp.round(offsets)), 0)
-        apart = xp.maximum(beyond.min(-1), fraction) / self.unit
+        # On a logarithmic scale it is the ratio to the nearest end that counts.
+        unit = xp.where(self.log, xp.clip(offsets, self.starts[:, 0], self.ends[:, -1]), self.unit)
+        apart = xp.maximum(beyond.min(-1) / unit, fraction / self.unit)
         total = xp.where(apart <= ROUNDING, 0, apart).sum(-1)
-        values = self.values(offsets)
-        with np.errstate(all="ignore"):
-            for index, clause in enumerate(self.clauses):
-                total += constraints.violation(clause.node, values, self.scales[index], xp)
+        total = sum(self._misses(offsets, self.scales), total)
         if self.neighbourhood is not None:
             total += self.neighbourhood.excess(self.scaled(offsets))
         return total
+
+    def _misses(self, offsets: Float[Values, "*n d"], scales: Any) -> list[Float[Values, "*n"]]:
+        xp, values = namespace(offsets), self.values(offsets, np.array(self.bases) != 0)
+        with np.errstate(all="ignore"):
+            return [
+                constraints.violation(clause.node, values, self.bases, scales[index], xp)
+                for index, clause in enumerate(self.clauses)
+            ]

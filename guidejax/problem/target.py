@@ -2,34 +2,19 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from guidejax.errors import InputError
 from guidejax.problem.arrays import as_floats, as_grid, interpolate
+from guidejax.problem.band import Band, Between, Limits
+from guidejax.problem.off_grid import with_off_grid
+
+SLIVER = 0.025  # Of the grid. A whole target on less than this is likely in other units.
 
 Stretch = tuple[float, float, float, float]
-
-
-class Band(NamedTuple):
-    """Bounds on each point of a curve. Either may be infinite."""
-
-    lower: Any
-    upper: Any
-
-    @property
-    def binding(self) -> Any:
-        """Which points have a bound."""
-        return (self.lower > -np.inf) | (self.upper < np.inf)
-
-    def contains(self, curves: Float[np.ndarray, "*n k"]) -> Bool[np.ndarray, "*n"]:
-        return ((curves >= self.lower) & (curves <= self.upper)).all(-1)
-
-    def miss(self, curves: Float[np.ndarray, "*n k"]) -> Float[np.ndarray, "*n k"]:
-        """How far each point lies outside."""
-        return np.maximum(np.maximum(self.lower - curves, curves - self.upper), 0)
 
 
 class Target:
@@ -147,14 +132,18 @@ class Target:
         return cropped
 
     def on(self, grid: Float[np.ndarray, " k"]) -> Band:
-        """The band on a rising grid. A requirement that the grid cannot hold is an error."""
+        """The band at the points of a rising grid, to be shown. `limits` has all that is asked."""
+        return Band(*(edge[: len(grid)] for edge in self.limits(grid).band))
+
+    def limits(self, grid: Float[np.ndarray, " k"]) -> Limits:
+        """What is asked of curves on a rising grid. What the grid cannot hold is an error."""
         if self.grid is None:
             if len(self.curve) != len(grid):
                 raise InputError(
                     f"The target has {len(self.curve)} points and the model's curves have "
                     f"{len(grid)}. Give the target its grid."
                 )
-            return self.band
+            return Limits(self.band, Between(np.zeros(0, int), np.zeros(0)))
         # Half a per cent of a step forgives a grid that was rounded for a file.
         slack = 5e-3 * np.diff(grid).min() if len(grid) > 1 else 1e-6 * abs(grid[0])
         slack = max(slack, min(1e-5 * abs(grid).max(), 20 * slack))
@@ -165,15 +154,15 @@ class Target:
             within = (grid >= self.grid[0] - slack) & (grid <= self.grid[-1] + slack)
             lower, upper = interpolate(grid, self.grid, np.stack(self.band))
             band = Band(np.where(within, lower, -np.inf), np.where(within, upper, np.inf))
-        self._check_resolution(grid, band, slack)
-        return band
+        self._check_units(grid, band)
+        return with_off_grid(grid, band, self.grid, self.band, self.curve, slack)
 
     def contains(self, curves: Any, grid: Any = None) -> Bool[np.ndarray, "*n"]:
         """Which curves, on `grid` or else on the target's own, meet it. NaN never does."""
         curves = np.atleast_1d(np.asarray(curves, float))
         if grid is not None:
             grid, order = as_grid(grid, curves.shape[-1], "the curves")
-            return self.on(grid).contains(curves[..., order])
+            return self.limits(grid).contains(curves[..., order])
         if self._stretches or self._reordered or curves.shape[-1] != len(self.curve):
             raise InputError("The curves may not be on the target's own, rising grid. Give theirs.")
         return self.band.contains(curves)
@@ -199,45 +188,20 @@ class Target:
                 "drop the rest with --crop (target.crop in Python)."
             )
 
-    def _check_resolution(self, grid: np.ndarray, band: Band, slack: float) -> None:
-        for start, stop in self._spans():
-            covered = band.binding & (grid >= start - slack) & (grid <= stop + slack)
-            if not covered.any() or self._is_squeezed(grid, band):
-                raise InputError(
-                    f"The target's stretch from x = {start:g} to {stop:g} covers {covered.sum()} "
-                    f"of the model's {len(grid)} points, which run from {grid[0]:g} to "
-                    f"{grid[-1]:g}. Check the units of x; else widen the stretch or crop it away."
-                )
-        if self._stretches or self.grid is None:
-            return
-        # A feature between two of the model's points: an edge far tighter there than at either.
-        within = (self.grid >= grid[0]) & (self.grid <= grid[-1])
-        right = np.searchsorted(grid, self.grid[within]).clip(0, len(grid) - 1)
-        left = (right - 1).clip(0)
-        width = self.upper - self.lower
-        allowed = np.where(np.isfinite(width), width, 0.1 * np.ptp(self.curve))
-        if len(self.curve) > 2 * len(grid):  # A dense, measured target's scatter is no feature.
-            allowed += 5 * np.median(abs(np.diff(self.curve, 2)))
-        lost = np.zeros(within.sum(), bool)
-        for sign, own, held in ((1, self.lower, band.lower), (-1, self.upper, band.upper)):
-            tightest = np.maximum(sign * held[left], sign * held[right])
-            lost |= (sign * own - allowed)[within] > tightest
-        if lost.any():
-            raise InputError(
-                f"Near x = {self.grid[within][lost][0]:g} the target has a feature that falls "
-                "between two of the model's points and exceeds the tolerance. Smooth it, crop it "
-                "away, or widen the tolerance."
-            )
-
-    def _is_squeezed(self, grid: np.ndarray, band: Band) -> bool:
-        """Whether a whole curve lands on a sliver of the grid, as it does in other units."""
-        if self._stretches or self.grid is None or len(grid) <= 2:
-            return False
-        held, reach = band.binding.sum(), abs(self.grid).max() / abs(grid).max()
-        own = self.band.binding.sum()
-        return bool(
-            (held <= 2 and own > 2 * held) or (own > 4 and max(reach, held / len(grid)) < 0.025)
+    def _check_units(self, grid: np.ndarray, band: Band) -> None:
+        """Refuse a whole target that lands on a sliver of the grid, as it does in other units."""
+        places = np.asarray(self.grid)
+        held, reach = band.binding.sum(), abs(places).max() / (abs(grid).max() or 1)
+        own = 0 if self._stretches else self.band.binding.sum()
+        squeezed = (held <= 2 and own > max(2 * held, 4) and reach < 10 * SLIVER) or (
+            (own > 4 or not held) and max(reach, held / len(grid)) < SLIVER
         )
+        if squeezed and len(grid) > 2:
+            raise InputError(
+                f"The target's stretch from x = {places[0]:g} to {places[-1]:g} covers {held} "
+                f"of the model's {len(grid)} points, which run from {grid[0]:g} to "
+                f"{grid[-1]:g}. Check the units of x."
+            )
 
     def __repr__(self) -> str:
         span = "" if self.grid is None else f", x from {self.grid[0]:g} to {self.grid[-1]:g}"

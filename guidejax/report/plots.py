@@ -7,7 +7,7 @@ from matplotlib.collections import LineCollection
 
 from guidejax.inverse.result import Result
 from guidejax.model.validation import Validation
-from guidejax.problem.parameters import Categorical, is_fixed, is_log
+from guidejax.problem.parameters import Categorical, Real, is_fixed, is_log
 from guidejax.report.figure import Figure
 
 BLUE, ORANGE, GREEN, GREY, INK = "#1f5fa8", "#d9730d", "#2f8f5b", "#b4bcc6", "#1c2430"
@@ -26,13 +26,13 @@ def curves_figure(
     figure = Figure((9, 4.4), layout="constrained")
     axes = figure.subplots()
     model, grid = result.model, result.model.grid
-    band = result.target.on(grid)
+    limits, band = result.target.limits(grid), result.target.on(grid)
     if result.found:
         _bundle(axes, grid, result.prediction.mean, BLUE, "predicted")
     else:
         _bundle(axes, grid, model.predict(result.closest).mean, BLUE, "closest design, predicted")
     if simulated is not None:
-        met = band.contains(simulated)
+        met = limits.contains(simulated)
         _bundle(axes, grid, simulated[met], GREEN, "simulated, in the band")
         _bundle(axes, grid, simulated[~met], ORANGE, "simulated, outside it")
     if model.runs is not None:
@@ -41,6 +41,11 @@ def curves_figure(
         axes.plot(
             grid, curves[gaps.argmin()], "--", color=INK, lw=1.2, label="closest training run"
         )
+    for edge in limits.band:  # What is asked between two points is marked where it was stated.
+        places, values = limits.between.extend(grid)[len(grid) :], edge[len(grid) :]
+        axes.plot(places, np.where(np.isfinite(values), values, np.nan), "_", color="#8a6d1a")
+    if model.knee is not None:
+        axes.set_yscale("asinh", linear_width=model.knee)
     for edge in band:
         axes.plot(grid, np.where(np.isfinite(edge), edge, np.nan), color="#8a6d1a", lw=0.8)
     axes.autoscale_view()
@@ -139,9 +144,8 @@ def _shares(result: Result, vectors: np.ndarray) -> np.ndarray:
     """0 at the low end of each parameter's range in the model's space, and 1 at the high end."""
     columns = []
     for kind, values in zip(result.model.space.parameters.values(), vectors.T, strict=True):
-        ends = (0, len(kind.labels) - 1) if isinstance(kind, Categorical) else (kind.low, kind.high)
-        low, high, values = (np.log(x) if is_log(kind) else x for x in (*ends, values))
-        columns.append((values - low) / (high - low or 1))
+        scale = Real(0, len(kind.labels) - 1) if isinstance(kind, Categorical) else kind
+        columns.append(scale.share(values))
     return np.stack(columns, axis=1)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxtyping import Array, Float
 
-from guidejax.problem.region import namespace
+from guidejax.problem.arrays import namespace
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from scipy.sparse.linalg import svds
 
 from guidejax.errors import require_count
@@ -17,6 +18,7 @@ from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
 
 TUNING_RUNS = 300
+REPLICATE_SPREAD = 0.3  # In standard deviations of a feature.
 LEAST_NOISE = 1e-5  # Of the signal's variance. With less, float32 cannot evaluate the mean.
 
 
@@ -43,7 +45,7 @@ class GP(Surrogate):
         return self.retrain(runs, key, None)
 
     def retrain(self, runs: Runs, key: PRNGKeyArray, previous: "TrainedGP | None") -> "TrainedGP":
-        rng = generator(key)
+        rng, runs = generator(key), _merge_replicates(runs)
         centre = runs.responses.mean(0)
         curves = (runs.responses - centre) * runs.emphasis
         axes = _principal_axes(curves, self.components, rng)
@@ -56,9 +58,9 @@ class GP(Surrogate):
         # Bayesian linear regression on Nyström features, which is exact if every run induces.
         inputs = runs.features * rates
         anchors = inputs[farthest_first(inputs, self.inducing)]
-        values, vectors = np.linalg.eigh(_kernel(squared_distances(anchors, anchors), np))
+        values, vectors = np.linalg.eigh(matern(squared_distances(anchors, anchors), np))
         whiten = vectors / np.sqrt(np.maximum(values, 0) + 0.1 * LEAST_NOISE)
-        basis = _kernel(squared_distances(inputs, anchors), np) @ whiten
+        basis = matern(squared_distances(inputs, anchors), np) @ whiten
         noise = noise + max(1 - (basis**2).sum(1).mean(), 0)
         strengths, rotation = np.linalg.eigh(basis.T @ basis)
         precision = np.maximum(strengths, 0)[:, None] + noise
@@ -95,12 +97,31 @@ class TrainedGP(Predictor):
     def __call__(self, features: Float[Array, " features"]) -> Moments:
         with jax.default_matmul_precision("highest"):
             squared = ((features * self.rates - self.anchors) ** 2).sum(-1)
-            basis = _kernel(squared, jnp) @ self.whiten
+            basis = matern(squared, jnp) @ self.whiten
             mean = self.centre + basis @ self.weights @ self.loadings
             doubt = self.signal * jnp.maximum(1 - basis**2 @ self.explained, 1e-7)
             noise = (self.signal * self.noise) @ self.loadings**2 + self.unexplained
         # The doubt grows away from the runs. As spread, calibration cannot trade it for a constant.
         return Moments(mean, jnp.sqrt(noise + 1e-12), jnp.sqrt(doubt)[:, None] * self.loadings)
+
+
+def _merge_replicates(runs: Runs) -> Runs:
+    """One mean run for each group whose designs all but coincide.
+
+    They share their specimen's luck, which the process would otherwise take for fine detail.
+    """
+    _, first, group = np.unique(runs.groups, return_index=True, return_inverse=True)
+    apart = abs(runs.features - runs.features[first[group]]).max(1) > REPLICATE_SPREAD
+    labels = np.where(np.isin(group, group[apart]), np.arange(len(group)), first[group])
+    _, first, merged, counts = np.unique(
+        labels, return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(first) == len(group):
+        return runs
+    averaging = csr_array((1 / counts[merged], (merged, np.arange(len(merged)))))
+    return runs.take(first)._replace(
+        features=averaging @ runs.features, responses=averaging @ runs.responses
+    )
 
 
 def _padded(array: np.ndarray, *sizes: int) -> np.ndarray:
@@ -109,7 +130,7 @@ def _padded(array: np.ndarray, *sizes: int) -> np.ndarray:
     return padded
 
 
-def _kernel(squared: Any, xp: ModuleType) -> Any:
+def matern(squared: Any, xp: ModuleType) -> Any:
     distance = xp.sqrt(5 * squared + 1e-12)
     return (1 + distance + distance**2 / 3) * xp.exp(-distance)
 
@@ -121,6 +142,14 @@ def _principal_axes(curves: np.ndarray, most: int, rng: np.random.Generator) -> 
         _, values, axes = np.linalg.svd(curves, full_matrices=False)
     order = np.argsort(-values)[:most]
     return axes[order[values[order] >= 1e-4 * values.max()]]
+
+
+def tune_rates(
+    features: Float[np.ndarray, "n features"], values: Float[np.ndarray, " n"]
+) -> Float[np.ndarray, " features"]:
+    """The inverse lengths with which a process explains these values best."""
+    scores = (values - values.mean()) / (values.std() or 1)
+    return _tune(features, scores[:, None], np.ones(1), GP.steps, None)[0]
 
 
 def _tune(
@@ -138,7 +167,7 @@ def _tune(
     def cost(logs: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         inputs, noise = features * np.exp(logs[:width]), np.exp(logs[width:])
         squared = squared_distances(inputs, inputs)
-        values, vectors = np.linalg.eigh(_kernel(squared, np))
+        values, vectors = np.linalg.eigh(matern(squared, np))
         inverse = 1 / (np.maximum(values, 0)[:, None] + noise)
         rotated = vectors.T @ scores
         signal = (rotated**2 * inverse).mean(0) + 1e-12

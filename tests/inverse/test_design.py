@@ -61,6 +61,38 @@ def test_a_target_out_of_reach_is_refused_with_a_reason(model, target):
     assert "same units" in gj.design(model, gj.Target(1000 * target.curve, "10%")).message
 
 
+def test_the_closest_design_is_nearer_than_any_run(model, runs, simulate):
+    target = gj.Target(simulate([2.5, 0.2, 2]), 0.05)
+    closest = gj.design(model, target).closest
+    misses = [target.band.miss(simulate(d)).max(1).min() for d in (closest, runs.designs)]
+    assert misses[0] < misses[1]
+
+
+def test_a_limit_between_two_points_is_scored_where_it_was_stated(line_model):
+    target = gj.Target.bands([(0.5, 0.5, None, 0.5)])
+    # Midway between two independent points, the error is that of their mean.
+    exact = ndtr(np.array([0.01, -0.02]) / (0.02 / 2**0.5))
+    claimed = gj.probability(line_model, target, [[0.24, 0.5], [0.27, 0.5]])
+    np.testing.assert_allclose(claimed, exact, atol=0.005)
+    designs = gj.design(line_model, gj.Target.bands([(0.4, 1, 0.7, None)]), 30).designs
+    assert (designs.a + 0.4 * designs.b > 0.71).all()
+
+
+def test_designs_have_few_digits_and_exact_zeros(line_model):
+    space = gj.Space({"a": (0, 1), "b": (0, 1)}, ["a * b == 0"])
+    designs = gj.design(line_model, gj.Target.bands([(1, 1, 0.3, 0.7)]), 20, space=space).designs
+    assert min((designs == 0).sum()) >= 5
+    assert ((designs == 0).sum(axis=1) == 1).all()
+    pd.testing.assert_frame_equal(designs, designs.round(4), check_exact=True)
+
+
+def test_a_constraint_holds_far_from_zero(model, target):
+    space = gj.Space(dict.fromkeys(["x1", "x2", "x3"], (1e9, 1e9 + 1000)), ["x1 < x2"])
+    designs = gj.design(replace(model, space=space), gj.Target(target.curve, 1e6), 10).designs
+    assert len(designs) == 10
+    assert (designs.x1 < designs.x2).all()
+
+
 def test_a_band_narrower_than_the_models_error_is_a_long_shot_or_refused(line_model):
     result = gj.design(line_model, gj.Target([0.3, 0.8], 0.02, [0, 1]), 10)
     assert "long shots" in result.message
@@ -140,6 +172,9 @@ def test_to_arviz(line_model, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     result = gj.design(line_model, LINE, 5)
     assert result.to_arviz().posterior["b"].shape == (8, 256)
+    space = gj.Space({"mm/s": (0, 1), "draw": (0, 1)})
+    renamed = replace(result, space=space, draws=result.draws.set_axis(space.names, axis=1))
+    assert list(renamed.to_arviz().posterior) == ["mm_s", "draw_"]
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def pickled(entries):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (edit(b'"version": 1', b'"version": 99'), "newer"),
+        (edit(b'"version": 2', b'"version": 99'), "newer"),
         (edit(b'"class": "fitted"', b'"class": "os.system"'), "damaged"),
         (lambda entries: entries.pop("3.npy"), "damaged"),
         (

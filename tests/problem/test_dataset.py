@@ -98,7 +98,7 @@ def test_identical_designs_share_a_group_and_the_grid_is_sorted():
         ([[1], [2]], [[1, 2], [3]], None, "regular array"),
         ([[1]], [[1, 2]], [0, 1, 2], "grid"),
         ([[1]], [[1, 2]], [0, 0], "more than once"),
-        ([[1]], np.ones((1, 5001)), None, "limits"),
+        ([[1]], np.ones((1, 20_001)), None, "limits"),
     ],
 )
 def test_bad_input_names_its_cause(designs, responses, grid, cause):

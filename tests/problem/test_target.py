@@ -35,6 +35,30 @@ def test_coarse_log_and_noisy_targets_pass():
     assert gj.Target(noisy, 0.05, fine).on(np.linspace(0, 1, 100)).binding.all()
 
 
+@pytest.mark.parametrize(
+    "target",
+    [
+        gj.Target.bands([(1.2, 4, None, 0.5)]),
+        gj.Target.bands([(1.2, 1.8, -0.5, 0.5), (3, 4, -1, 1)]),
+        gj.Target.bands([(0, 4, -1, 1), (2.5, 2.5, 0, 0.3)]),
+        gj.Target.between([0, 0, 0.7, 0, 0], None, [0, 1, 1.5, 2, 4]),
+        gj.Target([0] * 5, [1, 1, 0.2, 1, 1], [0, 1, 1.5, 2, 4]),
+        gj.Target([0] * 4, [2, 0.3, 0.4, 2], [0.5, 1.2, 1.7, 3.5]),
+    ],
+)
+def test_a_requirement_between_two_points_holds_where_it_was_stated(target):
+    curves, fine = np.random.default_rng(0).normal(0.2, 0.6, (2000, 5)), np.linspace(0, 4, 41)
+    truth = target.on(fine).contains(np.array([np.interp(fine, GRID, y) for y in curves]))
+    assert 0 < truth.sum() < target.on(GRID).contains(curves).sum()
+    np.testing.assert_array_equal(target.contains(curves, GRID), truth)
+
+
+def test_a_jump_between_two_points_is_left_to_them():
+    fine = np.linspace(0, 4, 401)
+    broken = gj.Target(np.where(fine < 2.1, 10 * fine, 0), 1, fine)
+    assert broken.contains([0, 10, 20, 0, 0], GRID)
+
+
 def test_contains():
     target = gj.Target([0, 4], 0.5, [0, 4])
     curves = np.stack([GRID + 0.4, GRID + (GRID == 2), GRID * np.nan])
@@ -45,8 +69,6 @@ def test_contains():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: gj.Target.between([0, 0, 1, 0, 0], None, [0, 1, 1.5, 2, 4]).on(GRID), "between"),
-        (lambda: gj.Target([0] * 5, [1, 1, 0.01, 1, 1], [0, 1, 1.5, 2, 4]).on(GRID), "between"),
         (lambda: gj.Target([1, 2], 1, [9, 8]).contains([1, 2]), "rising"),
         (lambda: gj.Target([1, 2], -1), "negative"),
         (lambda: gj.Target([1, 2], "-5%"), "negative"),
@@ -59,7 +81,7 @@ def test_contains():
         (lambda: gj.Target([1, 2], None).on(GRID[:2]), "no tolerance"),
         (lambda: gj.Target([1, 2], 1).on(GRID), "2 points"),
         (lambda: gj.Target([1, 2], 1, [0, 5]).on(GRID), "--crop"),
-        (lambda: gj.Target.bands([(1.2, 1.8, 0, 1), (3, 4, 0, 1)]).on(GRID), "covers 0"),
+        (lambda: gj.Target.bands([(0.02, 0.08, 0, 1)]).on(GRID), "covers 0"),
         (lambda: gj.Target(np.ones(9), 1, np.linspace(0, 0.04, 9)).on(GRID), "units"),
         (
             lambda: gj.Target(np.ones(99), 1, np.linspace(0, 0.04, 99)).on(np.linspace(0, 4, 999)),

@@ -1,0 +1,73 @@
+"""The nearest miss, for a target that is out of reach.
+
+Far from a band, the likeliest design is often just the one that the model knows least. So the
+nearest miss has a search of its own, for the design that needs the band widened least.
+"""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.special import expit
+
+from guidejax.inverse.posterior import Posterior
+from guidejax.model.model import Model
+from guidejax.problem.digits import rounded
+from guidejax.problem.draws import draw
+from guidejax.problem.space import Space
+from guidejax.runtime.batching import batch_map
+from guidejax.runtime.seeds import next_key
+from guidejax.sampling.base import Point
+from guidejax.search.pso import PSO
+
+MARGIN = 1.0  # In standard deviations: a miss that the model is unsure of counts as larger.
+LEAST_SURVIVAL = 0.2  # Of the best chance of a run ending well. No miss is nearest without a curve.
+MAX_RUNS = 5_000
+
+
+class Nearness(eqx.Module):
+    """Minus the largest miss of the band, on the scale on which the curves were learnt."""
+
+    posterior: Posterior
+    scale: Float[Array, " places"]
+    least_log_survival: Float[Array, ""]
+
+    def __call__(self, cube: Float[Array, " free"]) -> Float[Array, ""]:
+        chart = self.posterior.chart
+        return jnp.where(chart.violation(cube) == 0, self.at(chart.offsets(cube)), -jnp.inf)
+
+    def at(self, offsets: Float[Array, " d"]) -> Float[Array, ""]:
+        forecast, (lower, upper) = self.posterior.forecast(offsets), self.posterior.band
+        miss = jnp.maximum(lower - forecast.mean, forecast.mean - upper)
+        miss = (miss + MARGIN * jnp.sqrt(forecast.total_variance())) * self.scale
+        possible = forecast.log_survival >= self.least_log_survival
+        return jnp.where(possible & ~jnp.isnan(miss).any(), -miss.max(), -jnp.inf)
+
+
+def nearest_miss(
+    model: Model,
+    space: Space,
+    posterior: Posterior,
+    search: PSO,
+    points: Point,
+    rng: np.random.Generator,
+) -> Float[np.ndarray, "1 d"]:
+    """The best of a search, of the `points` seen so far, and of the runs in the space."""
+    chart = posterior.chart
+    starts = draw(chart, search.swarms * search.particles, rng)
+    survival = model.survival(chart.vectors(starts) - model.space.origin).max()
+    least = np.log(max(LEAST_SURVIVAL * survival, 1e-30))
+    nearness = Nearness(posterior, posterior.between.extend(model.scale), np.asarray(least))
+    *_, swarms = search.maximise(nearness, starts, next_key(rng))
+    cube = np.vstack([*swarms.best, expit(points.position[: len(starts)])]).astype(float)
+    candidates = rounded(chart, cube, 0)
+    if model.runs is not None:
+        candidates = np.vstack([candidates, space.vectors(model.runs.designs[:MAX_RUNS])])
+    candidates = np.vstack([candidates, chart.vectors(starts[:1])])
+    offsets = candidates - space.origin
+    inside = np.flatnonzero(chart.region.violation(offsets) == 0)
+    return candidates[inside[[batch_map(_nearness, offsets[inside], nearness, chunk=64).argmax()]]]
+
+
+def _nearness(offsets: Float[Array, " d"], nearness: Nearness) -> Float[Array, ""]:
+    return nearness.at(offsets)

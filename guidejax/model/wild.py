@@ -1,0 +1,38 @@
+"""Runs whose curves cannot be right, such as a logger's -9999 or a curve in other units."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.spatial import KDTree
+
+MOST = 0.1  # Of the runs. More than that are a kind of their own, and no accident.
+GAP = 2.5  # How many times farther out than every ordinary run a wild one lies.
+ABSURD = 100  # So many times farther out, no trend of the parameters excuses it.
+LEAST_SPREAD = 0.1  # Of the largest, so that a point where few runs differ does not rule.
+NEIGHBOURS = 3
+TREND = 0.85  # The quantile of size above which a run's neighbours show that it tops a trend.
+UNSEEN = 0.25  # How far, in features, a run must lie beyond all ordinary ones to be a new case.
+
+
+def find_wild(
+    features: Float[np.ndarray, "n features"], curves: Float[np.ndarray, "n k"]
+) -> Bool[np.ndarray, " n"]:
+    """The few runs that lie far beyond all others, where their designs give no reason for it."""
+    deviations = abs(curves - np.median(curves, axis=0))
+    spread = np.quantile(deviations, 1 - MOST, axis=0, method="lower")
+    wild = np.zeros(len(curves), bool)
+    if not spread.any():
+        return wild
+    size = (deviations / np.maximum(spread, LEAST_SPREAD * spread.max())).max(1)
+    largest = np.sort(size)[::-1][: int(MOST * len(size)) + 1]
+    if not len(gaps := np.flatnonzero(largest[:-1] > GAP * largest[1:])):
+        return wild
+    ordinary_size = largest[gaps[-1] + 1]
+    suspects, ordinary = size > ordinary_size, features[size <= ordinary_size]
+    own = features[suspects]
+    nearest = KDTree(features).query(own, range(2, NEIGHBOURS + 2))[1]
+    tops_a_trend = np.median(size[nearest], axis=1) > np.quantile(size, TREND)
+    is_new_case = abs(own - own.clip(ordinary.min(0), ordinary.max(0))).max(1) > UNSEEN
+    is_flat = np.ptp(curves[suspects], axis=1) == 0
+    absurd = (size[suspects] > ABSURD * ordinary_size) | (is_flat & (curves.shape[1] > 1))
+    wild[suspects] = np.where(is_new_case, is_flat, absurd | ~tops_a_trend)
+    return wild

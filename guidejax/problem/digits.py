@@ -1,0 +1,40 @@
+"""Designs written to the digits that matter."""
+
+import numpy as np
+from jaxtyping import Float
+
+from guidejax.problem.chart import Chart
+
+RESOLUTION = 300  # At its coarsest, a parameter's range still has this many steps.
+FULL_DIGITS = 13  # A parameter that an equality sets keeps all but the noise of the arithmetic.
+
+
+def rounded(
+    chart: Chart, cube: Float[np.ndarray, "n free"], extra: int
+) -> Float[np.ndarray, "n d"]:
+    """The designs at these points, with `extra` digits more than the coarsest sensible step."""
+    region, vectors = chart.region, chart.vectors(cube)
+    size = np.where(region.log, np.minimum(abs(vectors), region.unit), region.unit)
+    decimals = extra - np.floor(np.log10(size / RESOLUTION)).astype(int)
+    nearest = _round(vectors, decimals)
+    inward = _round(nearest + np.sign(vectors - nearest) * 10.0**-decimals, decimals)
+    starts, ends = (edges + region.origin[:, None] for edges in (region.starts, region.ends))
+
+    def is_inside(values: Float[np.ndarray, "n d"]) -> np.ndarray:
+        return ((values[..., None] >= starts) & (values[..., None] <= ends)).any(-1)
+
+    # A fixed value, or one of a few choices, is not a matter of digits.
+    short = np.where(is_inside(nearest), nearest, np.where(is_inside(inward), inward, vectors))
+    short = np.where(region.whole, vectors, short)
+    offsets = short - region.origin
+    solved = chart.complete(offsets, cube)
+    largest = np.maximum(abs(solved + region.origin), size)
+    tidy = _round(solved + region.origin, FULL_DIGITS - np.ceil(np.log10(largest)).astype(int))
+    return np.where(solved == offsets, short, tidy)
+
+
+def _round(values: np.ndarray, decimals: np.ndarray) -> np.ndarray:
+    """Python's own rounding gives the float that prints shortest, which NumPy's may miss."""
+    return np.vectorize(lambda value, places: round(float(value), int(places)), otypes=[float])(
+        values, decimals
+    )
