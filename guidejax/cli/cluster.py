@@ -29,6 +29,8 @@ class Cluster(Group):
         require_count("--process-id", self.process_id, 0, (self.processes or 1) - 1)
         import jax
 
+        from guidejax.runtime.hosts import stay_together
+
         # Left to itself, JAX would listen on every interface, and probe for a cloud's metadata.
         jax.distributed.initialize(
             self.coordinator,
@@ -37,4 +39,6 @@ class Cluster(Group):
             cluster_detection_method="deactivate",
             coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address[0]),
         )
+        jax.devices()  # The hosts compare their devices at the first use, and wait only minutes.
+        stay_together()
         return self.process_id == 0

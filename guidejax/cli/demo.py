@@ -7,7 +7,8 @@ import typer
 
 from guidejax.cli import options as shared
 from guidejax.cli.design import describe_band
-from guidejax.storage.files import check_destination
+from guidejax.storage.destinations import Inputs, check_folder
+from guidejax.storage.earlier import DESIGN_FILES
 
 
 def demo(
@@ -24,7 +25,8 @@ def demo(
     force: shared.Force = False,
 ) -> None:
     """Design nacre interfaces for a stress–strain curve, and check every design by simulation."""
-    check_destination(output, folder=True, overwrite=force)
+    written = *DESIGN_FILES, "simulated.csv"
+    check_folder(output, written, overwrite=force, inputs=Inputs(Path(target)))
     import guidejax as gj
     from guidejax import nacre
     from guidejax.report.design import save_result

@@ -11,14 +11,13 @@ from guidejax.cli import options as shared
 from guidejax.cli.cluster import Cluster
 from guidejax.cli.groups import CurveFile, Group, SpaceEdits, grouped
 from guidejax.errors import InputError
-from guidejax.storage.files import check_destination
+from guidejax.storage.destinations import Inputs, check_folder
+from guidejax.storage.earlier import DESIGN_FILES, SUMMARY
 
 if TYPE_CHECKING:
     import numpy as np
 
     from guidejax.problem.target import Band, Target
-
-WRITTEN = "designs.csv", "curves.csv", "run.json", "report.html"
 
 
 class Method(StrEnum):
@@ -61,20 +60,16 @@ def design(
     Several targets get a folder each, and summary.csv. The exit code is 3 if any is out of reach.
     """
     leads = cluster.join()
-    check_destination(output, folder=True, overwrite=force)
     import guidejax as gj
     from guidejax.cli.spaces import edited
-    from guidejax.report.summary import SUMMARY, folder_names, save_results
+    from guidejax.report.summary import folder_names, save_results
 
     names, targets = zip(*_read(target_files, tolerance, table, layout), strict=True)
     many = table.rows or len(targets) > 1
-    folders = [output / name for name in folder_names(names)] if many else [output]
-    for folder in folders:
-        check_destination(folder, folder=True, overwrite=force)
-    written = [folder / name for folder in folders for name in WRITTEN] + [output / SUMMARY] * many
-    inputs = {path.resolve(): path for path in (model_file, *target_files)}
-    for path in written:
-        shared.require_apart(path, inputs.get(path.resolve()))
+    folders = folder_names(names) if many else ["."]
+    written = [f"{folder}/{name}" for folder in folders for name in DESIGN_FILES] + [SUMMARY] * many
+    if leads:
+        check_folder(output, written, overwrite=force, inputs=Inputs(model_file, *target_files))
 
     model = gj.load(model_file)
     space = edited(model.space, edits)

@@ -8,7 +8,8 @@ import typer
 from guidejax.cli import options as shared
 from guidejax.cli.groups import RunsFile, SpaceEdits, TableFile, grouped
 from guidejax.cli.options import optional
-from guidejax.storage.files import check_destination
+from guidejax.storage.destinations import Inputs, check_files
+from guidejax.storage.files import atomic_files
 
 if TYPE_CHECKING:
     from guidejax.problem.dataset import Dataset
@@ -26,25 +27,28 @@ def fit(
     seed: shared.Seed = 0,
     force: shared.Force = False,
 ) -> None:
-    """Learn design → curve from runs. The reliability plot is written beside the model."""
-    check_destination(output, folder=False, overwrite=force)
-    picture = output.with_name(f"{output.stem}-reliability.png")
-    check_destination(picture, folder=False, overwrite=force)
-    shared.require_apart(output, runs, layout.curves)
+    """Learn from runs how a design gives its curve. The reliability plot is written beside the model."""
+    picture = output.parent / f"{output.stem}-reliability.png"
+    check_files(output, picture, overwrite=force, inputs=runs_inputs(runs, layout))
     import guidejax as gj
     from guidejax.cli.spaces import edited
-    from guidejax.storage.files import atomic_file
 
     data = read_runs(runs, layout)
     data.space = edited(data.space, edits)
     data.space.sample(1)  # An empty space is refused before the training, not after it.
     typer.echo(describe_runs(data, data.space))
     model = gj.fit(data, surrogate.surrogate(), seed=seed)
-    model.save(output)
-    if model.validation is not None:
-        with atomic_file(picture) as scratch:
-            model.validation.plot().savefig(scratch, dpi=140)
+    with atomic_files(output, picture) as (model_draft, picture_draft):
+        model.save(model_draft)
+        assert model.validation is not None  # Only a model that was not fitted has none.
+        model.validation.plot().savefig(picture_draft, dpi=140)
     typer.echo(f"{model.validation}\nWrote {output} and {picture}.")
+
+
+def runs_inputs(runs: Path, layout: RunsFile, *others: Path) -> Inputs:
+    from guidejax.readers.linked import SUFFIXES
+
+    return Inputs(runs, layout.curves, *others, suffixes=SUFFIXES)
 
 
 def read_runs(path: Path, layout: RunsFile) -> "Dataset":
@@ -71,23 +75,25 @@ def predict(
     force: shared.Force = False,
 ) -> None:
     """Predict the curves of designs: one row each, with the parameters first."""
-    for path in filter(None, (output, std)):
-        check_destination(path, folder=False, overwrite=force)
-        shared.require_apart(path, model_file, designs)
-    shared.require_apart(output, std)
+    check_files(output, std, overwrite=force, inputs=Inputs(model_file, designs))
     import pandas as pd
 
     import guidejax as gj
     from guidejax.problem.dataset import curve_table
     from guidejax.readers.runs import read_designs
-    from guidejax.storage.tables import write_table
+    from guidejax.storage.tables import write_tables
 
     model = gj.load(model_file)
     table = model.space.table(read_designs(designs, **vars(layout)))
     prediction = model.predict(table)
-    for file, values in ((output, prediction.mean), (std, prediction.std)):
-        if file:
-            write_table(pd.concat([table, curve_table(values, model.grid)], axis=1), file)
+    curves = {output: prediction.mean, std: prediction.std}
+    write_tables(
+        {
+            file: pd.concat([table, curve_table(values, model.grid)], axis=1)
+            for file, values in curves.items()
+            if file is not None
+        }
+    )
     names = ", ".join(model.space.names)
     typer.echo(f"{len(table):,} designs of {names}; {shared.describe_grid(model.grid)}.")
     if beyond := (gj.metrics.distance_outside(table, model) > 0).sum():

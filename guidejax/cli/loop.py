@@ -13,19 +13,17 @@ import typer
 
 from guidejax.cli import options as shared
 from guidejax.cli.design import describe_band
-from guidejax.cli.fit import describe_runs, read_runs
+from guidejax.cli.fit import describe_runs, read_runs, runs_inputs
 from guidejax.cli.groups import RunsFile, SolverFile, SpaceEdits, TargetFile, grouped
 from guidejax.cli.options import optional
 from guidejax.errors import InputError
-from guidejax.storage.files import check_destination
+from guidejax.storage.destinations import check_files, check_folder, results_folder
+from guidejax.storage.earlier import JOURNAL, LOOP_FILES, LOOP_MODEL
 
 if TYPE_CHECKING:
     from guidejax.problem.dataset import Dataset
     from guidejax.problem.space import Space
     from guidejax.problem.target import Target
-
-JOURNAL = "journal.jsonl"
-TABLES = ("designs", "curves", "simulated", "runs", "history")
 
 Wanted = Annotated[Path, typer.Argument(metavar="TARGET", help="The wanted curve.")]
 
@@ -48,8 +46,7 @@ def propose(
     force: shared.Force = False,
 ) -> None:
     """Choose the next designs to run. Add their curves to the runs, and call it again."""
-    check_destination(output, folder=False, overwrite=force)
-    shared.require_apart(output, runs, target_file, layout.curves)
+    check_files(output, overwrite=force, inputs=runs_inputs(runs, layout, target_file))
     import guidejax as gj
     from guidejax.storage.tables import write_table
 
@@ -93,16 +90,16 @@ def refine(
 
     The same call resumes after a stop, and with a larger budget it goes on.
     """
-    resuming = (output / JOURNAL).exists()
-    check_destination(output, folder=True, overwrite=force or resuming)
-    for name in (*(f"{table}.csv" for table in TABLES), JOURNAL):
-        shared.require_apart(output / name, runs, target_file, layout.curves)
     import guidejax as gj
     from guidejax.loop.command import DAY
     from guidejax.report.design import holds_another_band
+    from guidejax.report.loop import write_refinement
 
     timeout = DAY if timeout is None else timeout
     simulate = gj.Command(command, timeout=timeout, folder=output / "solver", **vars(solver_layout))
+    resuming, written = (output / JOURNAL).exists(), (*LOOP_FILES, LOOP_MODEL)
+    inputs = runs_inputs(runs, layout, target_file, *simulate.files)
+    check_folder(output, written, overwrite=force, resuming=resuming, inputs=inputs)
     if not shutil.which(simulate.words[0]):
         raise InputError(f"The command's {simulate.words[0]!r} is not a program that can be run.")
     target = _read_target(target_file, tolerance, target_layout)
@@ -121,8 +118,9 @@ def refine(
             surrogate=surrogate.surrogate(), fill=layout.fill, seed=seed,
         )  # fmt: skip
     result = replace(result, message=solver_layout.with_prefix(result.message))
-    result.save(output, overwrite=True)
-    result.model.save(output / "model.gjx")
+    with results_folder(output, overwrite=force, resuming=True) as scratch:
+        result.model.save(scratch / LOOP_MODEL)
+        write_refinement(result, scratch)
     typer.echo(f"{result.message}\nWrote {output / 'report.html'}, with the tables beside it.")
     if not result.found:
         raise typer.Exit(shared.OUT_OF_REACH)

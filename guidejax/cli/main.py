@@ -1,15 +1,16 @@
 """The `guidejax` command. Commands import the library as they run, so that `--help` is quick."""
 
 import gc
-import os
+import io
 import sys
 import warnings
 
-import platformdirs
 import typer
 
 from guidejax.cli import demo, design, fit, loop, nacre, thermal
+from guidejax.cli.cache import compile_cache
 from guidejax.errors import InputError
+from guidejax.storage.inputs import separate_inputs
 
 BAD_INPUT = 2
 
@@ -28,14 +29,15 @@ app.add_typer(thermal.app, name="thermal")
 
 def run() -> None:
     """Run the command line, with compiled code cached between runs."""
-    cache = platformdirs.user_cache_path("guidejax") / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # A name that the terminal's or the pipe's encoding lacks must not end a finished job.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Importing and tracing make a million lasting objects, which need not be looked over so often.
     gc.set_threshold(200_000)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
-        app()
+        with compile_cache(), separate_inputs():
+            app()
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(BAD_INPUT)

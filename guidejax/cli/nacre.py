@@ -8,7 +8,7 @@ import typer
 
 from guidejax.cli.options import Folder, Force, Seed
 from guidejax.errors import InputError
-from guidejax.storage.files import check_destination
+from guidejax.storage.destinations import Inputs, check_files, check_folder, results_folder
 
 app = typer.Typer(
     help="Simulate a nacre-like composite in tension.", no_args_is_help=True, rich_markup_mode=None
@@ -28,7 +28,7 @@ def dataset(
     force: Force = False,
 ) -> None:
     """Simulate random interface laws from the training ranges, for `guidejax fit`."""
-    check_destination(output, folder=False, overwrite=force)
+    check_files(output, overwrite=force)
     from guidejax import nacre
     from guidejax.storage.tables import write_table
 
@@ -54,16 +54,13 @@ def simulate(
     force: Force = False,
 ) -> None:
     """Simulate the interface laws in a table. A run that does not converge gets empty cells."""
-    for path in filter(None, (output, properties)):
-        check_destination(path, folder=False, overwrite=force)
-    if properties and properties.resolve() == output.resolve():
-        raise InputError(f"The curves and the properties cannot both go to {output}.")
+    check_files(output, properties, overwrite=force, inputs=Inputs(designs, specimen))
     from guidejax import nacre
     from guidejax.nacre.parameters import checked
     from guidejax.nacre.solver import MAX_STEPS
     from guidejax.problem.dataset import curve_table
     from guidejax.readers.runs import read_designs
-    from guidejax.storage.tables import write_table
+    from guidejax.storage.tables import write_tables
 
     grains = nacre.Specimen.read(specimen) if specimen else None
     table = read_designs(designs)
@@ -77,19 +74,21 @@ def simulate(
     for warning in caught:
         typer.echo(f"Warning: {warning.message}", err=True)
 
-    write_table(runs.designs.join(curve_table(runs.curves, nacre.STRAIN)), output)
+    tables = {output: runs.designs.join(curve_table(runs.curves, nacre.STRAIN))}
+    write_tables(tables | ({properties: runs.to_pandas()} if properties else {}))
     typer.echo(f"{len(laws):,} laws on {runs.specimen}; {runs.converged.sum():,} converged.")
     typer.echo(f"Wrote {output}: {_GRID}.")
     if properties:
-        write_table(runs.to_pandas(), properties)
         typer.echo(f"Wrote {properties}.")
 
 
 @app.command()
 def rebuild(output: Folder, force: Force = False) -> None:
     """Make the shipped models, mlp.gjx and lstm.gjx, from new simulations."""
-    check_destination(output, folder=True, overwrite=force)
     from guidejax.nacre import models
 
-    for kind, model in models.rebuild(output).items():
+    check_folder(output, [f"{kind}.gjx" for kind in models.SURROGATES], overwrite=force)
+    with results_folder(output, overwrite=force) as scratch:
+        rebuilt = models.rebuild(scratch)
+    for kind, model in rebuilt.items():
         typer.echo(f"{model.validation}\nWrote {output / f'{kind}.gjx'}.")

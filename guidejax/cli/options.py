@@ -7,8 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from guidejax.errors import InputError
-
 OUT_OF_REACH = 3
 
 Force = Annotated[bool, typer.Option("--force", help="Replace existing results.")]
@@ -40,18 +38,15 @@ Crop = Annotated[
     bool, typer.Option("--crop", help="Drop what the target asks beyond the curves' grid.")
 ]
 Extrapolate = Annotated[
-    bool, typer.Option("--extrapolate", help="Search beyond the data, to mean ± 4σ.")
+    bool,
+    typer.Option(
+        "--extrapolate", help="Search beyond the data, to 4 standard deviations from its mean."
+    ),
 ]
 Runs = Annotated[Path, typer.Argument(help="A table, workbook, folder or .npz of runs.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .gjx file from `fit`.")]
 Count = Annotated[int, typer.Option("-n", min=1, help="How many designs.")]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
-
-
-def require_apart(output: Path, *others: Path | None) -> None:
-    """Not even `--force` may write over a command's own input."""
-    if any(other and other.resolve() == output.resolve() for other in others):
-        raise InputError(f"{output} is also an input or another output. Choose another name.")
 
 
 def notes_only() -> warnings.catch_warnings:

@@ -1,19 +1,14 @@
 """`guidejax thermal`: measure, generate, dataset and train."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from guidejax.cli.options import OUT_OF_REACH, Force, Seed
 from guidejax.errors import InputError
-from guidejax.storage.files import atomic_folder, check_destination
-
-if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
+from guidejax.storage.destinations import Inputs, check_files, check_folder, results_folder
+from guidejax.storage.earlier import IMAGE_TABLE
 
 app = typer.Typer(
     help="Porous microstructures with a given thermal conductivity.",
@@ -46,8 +41,7 @@ def measure(
     from guidejax.storage.tables import write_table
     from guidejax.thermal.folders import measure_files
 
-    if output is not None:
-        check_destination(output, folder=False, overwrite=force)
+    check_files(output, overwrite=force, inputs=_images(*images))
     table = measure_files(
         images,
         solid,
@@ -88,8 +82,9 @@ def generate(
     """Make images with the given conductivities: PNGs, microstructures.csv and report.html."""
     from guidejax import thermal
     from guidejax.report.thermal import thermal_report
+    from guidejax.thermal.folders import write_folder
 
-    check_destination(output, folder=True, overwrite=force)
+    check_folder(output, [IMAGE_TABLE, "report.html"], overwrite=force, inputs=Inputs(model))
     if model is not None and pores is not None:
         raise InputError("Give --pores or --model, not both: a model has its own pore count.")
     chosen = thermal.load(model or (4 if pores is None else pores))
@@ -99,7 +94,8 @@ def generate(
     typer.echo(result.message)
     if not result.found:
         raise typer.Exit(OUT_OF_REACH)
-    with _results(output, result.images, result.to_pandas()) as scratch:
+    with results_folder(output, overwrite=force) as scratch:
+        write_folder(scratch, result.images, result.to_pandas())
         (scratch / "report.html").write_text(thermal_report(result, chosen), encoding="utf-8")
     typer.echo(f"Wrote the images, microstructures.csv and report.html to {output}.")
 
@@ -120,11 +116,13 @@ def dataset(
 
     from guidejax import thermal
     from guidejax.report.thermal import coverage_figure
+    from guidejax.thermal.folders import write_folder
 
-    check_destination(output, folder=True, overwrite=force)
+    check_folder(output, [IMAGE_TABLE, "coverage.pdf"], overwrite=force)
     data = thermal.dataset(n, 4 if pores is None else pores, placement=placement, seed=seed)
     table = pd.DataFrame(data.conductivity, columns=["kx", "ky"]).assign(weight=data.weights())
-    with _results(output, data.images, table) as scratch:
+    with results_folder(output, overwrite=force) as scratch:
+        write_folder(scratch, data.images, table)
         coverage_figure({placement: data.conductivity}).savefig(scratch / "coverage.pdf")
     typer.echo(f"Wrote {n:,} images, microstructures.csv and coverage.pdf to {output}.")
 
@@ -151,7 +149,7 @@ def train(
     from guidejax import thermal
     from guidejax.thermal.training import STEPS
 
-    check_destination(output, folder=False, overwrite=force)
+    check_files(output, overwrite=force, inputs=_images(folder))
     if folder is None:
         if solid is not None or tile is not None:
             raise InputError("--solid and --tile describe your own images. Name their folder.")
@@ -187,17 +185,10 @@ def train(
     typer.echo(f"Wrote {output}: {kind}; kx {x0:.2f} to {x1:.2f}, ky {y0:.2f} to {y1:.2f}.")
 
 
-@contextmanager
-def _results(folder: Path, images: "np.ndarray", table: "pd.DataFrame") -> Iterator[Path]:
-    """Yield a scratch folder for further files. Images of an earlier, longer run are removed."""
-    from guidejax.thermal.folders import image_names, write_folder, written_images
+def _images(*sources: Path | None) -> Inputs:
+    from guidejax.readers.images import SUFFIXES
 
-    stale = written_images(folder) - set(image_names(len(images)))
-    with atomic_folder(folder) as scratch:
-        write_folder(scratch, images, table)
-        yield scratch
-    for name in stale:
-        (folder / name).unlink(missing_ok=True)
+    return Inputs(*sources, suffixes=SUFFIXES)
 
 
 def _fraction(text: str) -> float:

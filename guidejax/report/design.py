@@ -19,7 +19,9 @@ from guidejax.problem.target import Target
 from guidejax.report import plots
 from guidejax.report.figure import Figure
 from guidejax.report.page import embed, render
-from guidejax.storage.files import FilePath, atomic_folder, check_destination
+from guidejax.storage.destinations import results_folder
+from guidejax.storage.earlier import RECORD, digest
+from guidejax.storage.files import FilePath
 from guidejax.storage.tables import write_table
 
 MOST_ROWS = 200
@@ -38,23 +40,28 @@ class Check(NamedTuple):
 def save_result(
     result: Result, folder: FilePath, *, overwrite: bool = False, check: Check | None = None
 ) -> None:
-    check_destination(folder, folder=True, overwrite=overwrite)
+    with results_folder(folder, overwrite=overwrite) as scratch:
+        write_result(result, scratch, check)
+
+
+def write_result(result: Result, scratch: Path, check: Check | None = None) -> None:
+    """The record comes last, and lists all that the scratch folder then holds."""
     table, grid = result.to_pandas(), result.model.grid
-    with atomic_folder(folder) as scratch:
-        if check is not None:
-            table = with_columns(table, {"feasible": result.target.contains(check.curves, grid)})
-            write_table(curve_table(check.curves, grid), scratch / "simulated.csv")
-        write_table(table, scratch / "designs.csv")
-        write_table(curve_table(result.prediction.mean, grid), scratch / "curves.csv")
-        record = json.dumps(_record(result), indent=2, allow_nan=False, default=float)
-        (scratch / "run.json").write_text(record + "\n", encoding="utf-8")
-        (scratch / "report.html").write_text(_page(result, table, check), encoding="utf-8")
+    if check is not None:
+        table = with_columns(table, {"feasible": result.target.contains(check.curves, grid)})
+        write_table(curve_table(check.curves, grid), scratch / "simulated.csv")
+    write_table(table, scratch / "designs.csv")
+    write_table(curve_table(result.prediction.mean, grid), scratch / "curves.csv")
+    (scratch / "report.html").write_text(_page(result, table, check), encoding="utf-8")
+    files = {file.name: digest(file) for file in sorted(scratch.iterdir())}
+    text = json.dumps(_record(result) | {"files": files}, indent=2, allow_nan=False, default=float)
+    (scratch / RECORD).write_text(text + "\n", encoding="utf-8")
 
 
 def holds_another_band(folder: Path, target: Target, grid: Float[np.ndarray, " k"]) -> bool:
     """Whether the folder has results that new ones for this target would not supersede."""
     try:
-        return json.loads((folder / "run.json").read_bytes())["band"] != _band(target, grid)
+        return json.loads((folder / RECORD).read_bytes())["band"] != _band(target, grid)
     except FileNotFoundError:
         return False
     except (ValueError, LookupError, TypeError):

@@ -1,29 +1,36 @@
 """The files of a closed loop: those of a design, with every run and the way there."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from guidejax.loop.result import Refinement
-from guidejax.report.design import Check, save_result
+from guidejax.report.design import Check, write_result
 from guidejax.report.figure import Figure
 from guidejax.report.plots import BLUE, GREEN, GREY, ORANGE, tidy
-from guidejax.storage.files import FilePath, atomic_folder, check_destination
+from guidejax.storage.destinations import results_folder
+from guidejax.storage.earlier import RUNS
+from guidejax.storage.files import FilePath
 from guidejax.storage.tables import write_table
 
 CAPTION = "How far each run's curve fell outside the band, and the runs that met it so far."
 
 
 def save_refinement(result: Refinement, folder: FilePath, *, overwrite: bool) -> None:
-    check_destination(folder, folder=True, overwrite=overwrite)
+    with results_folder(folder, overwrite=overwrite) as scratch:
+        write_refinement(result, scratch)
+
+
+def write_refinement(result: Refinement, scratch: Path) -> None:
+    # A failed run keeps its row, with no curve, so that it is read back as one.
+    runs = [table for table in (result.data.to_pandas(), result.data.failed) if len(table)]
+    write_table(pd.concat(runs), scratch / RUNS)
+    write_table(result.history, scratch / "history.csv")
     claimed, miss = _claims_and_misses(result)
     cards = {"runs": f"{len(miss):,}", "designs claimed beforehand": f"{np.nansum(claimed):.0f}"}
     check = Check(result.curves, ("x", "response"), progress_figure(result), CAPTION, cards)
-    with atomic_folder(folder) as scratch:
-        save_result(result, scratch, check=check)
-        # A failed run keeps its row, with no curve, so that it is read back as one.
-        runs = [table for table in (result.data.to_pandas(), result.data.failed) if len(table)]
-        write_table(pd.concat(runs), scratch / "runs.csv")
-        write_table(result.history, scratch / "history.csv")
+    write_result(result, scratch, check)
 
 
 def progress_figure(result: Refinement) -> Figure:

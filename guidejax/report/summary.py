@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from guidejax.inverse.result import Result
+from guidejax.report.design import write_result
 from guidejax.runtime.progress import progress
+from guidejax.storage.destinations import results_folder
+from guidejax.storage.earlier import SUMMARY
 from guidejax.storage.tables import write_table
 
-SUMMARY = "summary.csv"
 LONGEST = 60
 # Windows has devices of these names.
 RESERVED = {
@@ -41,11 +43,13 @@ def folder_names(names: Sequence[str]) -> list[str]:
 def save_results(
     names: Sequence[str], results: Sequence[Result], folder: Path, *, overwrite: bool
 ) -> None:
-    """The summary comes last, so that it lists only what is there."""
     rows = []
-    with progress("Writing reports", len(results)) as advance:
+    with (
+        results_folder(folder, overwrite=overwrite) as scratch,
+        progress("Writing reports", len(results)) as advance,
+    ):
         for name, own, result in zip(names, folder_names(names), results, strict=True):
-            result.save(folder / own, overwrite=overwrite)
+            write_result(result, scratch / own)
             probability = result.probability if result.found else np.array([np.nan])
             rows.append(
                 {
@@ -59,4 +63,4 @@ def save_results(
                 }
             )
             advance(1)
-    write_table(pd.DataFrame(rows), folder / SUMMARY)
+        write_table(pd.DataFrame(rows), scratch / SUMMARY)

@@ -13,8 +13,9 @@ from matplotlib.ticker import PercentFormatter
 from guidejax.errors import InputError
 from guidejax.report.figure import Figure
 from guidejax.report.page import embed, render
+from guidejax.storage.earlier import IMAGE_TABLE
 from guidejax.thermal.data import BIN_WIDTH, inverse_bin_weights
-from guidejax.thermal.folders import TABLE, image_names
+from guidejax.thermal.folders import image_names
 from guidejax.thermal.generation import Generated
 from guidejax.thermal.measurement import flux
 from guidejax.thermal.model import ThermalModel
@@ -34,7 +35,7 @@ def thermal_report(result: Generated, model: ThermalModel) -> str:
         result=result,
         table=table,
         rows=shown.astype(object).where(shown.notna(), None).to_dict("records"),
-        table_file=TABLE,
+        table_file=IMAGE_TABLE,
         best=best + 1,
         sheet=embed(images_figure(result)),
         flux=embed(flux_figure(result.images[best])),

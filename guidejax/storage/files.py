@@ -1,61 +1,157 @@
-"""Atomic writes: a reader sees the old file or the new one, never a part."""
+"""Writing files so that all of them are replaced, or none. `destinations` says which may be."""
 
 import os
+import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
 from guidejax.errors import InputError
+from guidejax.storage.inputs import input_error, is_input
 
 FilePath = str | PathLike[str]
 
-
-def check_destination(path: FilePath, *, folder: bool, overwrite: bool) -> None:
-    """Refuse, before any work is done, a place that cannot take the results."""
-    path = Path(path)
-    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if not os.access(nearest if nearest.is_dir() else nearest.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: permission is denied.")
-    if nearest != path:
-        if not nearest.is_dir():
-            raise InputError(f"Cannot write {path}: {nearest} is a file, not a folder.")
-    elif path.is_dir() != folder:
-        found, wanted = ("file", "folder") if folder else ("folder", "file")
-        raise InputError(f"{path} is a {found}. Give the name of a {wanted}.")
-    elif not overwrite and (not folder or any(path.iterdir())):
-        raise InputError(
-            f"{path} already exists. Choose another name, or replace it with --force "
-            "(overwrite=True in Python)."
-        )
+# Given exactly 0o700, as by `mkdtemp`, Windows makes an owner-only ACL that files keep when they
+# are moved out. It ignores any other mode, and the sticky bit changes nothing elsewhere.
+PRIVATE = stat.S_ISVTX | stat.S_IRWXU
 
 
 @contextmanager
 def atomic_file(path: FilePath) -> Iterator[Path]:
     """Yield a scratch path, which replaces `path` if the block succeeds."""
-    path = Path(path)
-    with atomic_folder(path.parent) as scratch:
-        yield scratch / path.name
+    with atomic_files(path) as (scratch,):
+        yield scratch
 
 
 @contextmanager
-def atomic_folder(folder: FilePath) -> Iterator[Path]:
-    """Yield a scratch folder, whose files move into `folder` if the block succeeds.
+def atomic_files(*paths: FilePath) -> Iterator[list[Path]]:
+    """Yield a scratch path for each. If the block succeeds, they all take their places."""
+    places = list(map(Path, paths))
+    for place in filter(is_input, places):
+        raise input_error(place)
+    with writing_to(" and ".join(map(str, places))), ExitStack() as stack:
+        drafts = {place: stack.enter_context(_scratch(place.parent)) for place in places}
+        yield [scratch / place.name for place, scratch in drafts.items()]
+        _swap({place: scratch / place.name for place, scratch in drafts.items()})
 
-    Other files in `folder` are left alone.
+
+@contextmanager
+def atomic_folder(
+    folder: FilePath, superseded: Callable[[dict[Path, Path]], Iterable[Path]] = lambda drafts: ()
+) -> Iterator[Path]:
+    """Yield a scratch folder, whose files all move into `folder` if the block succeeds.
+
+    Args:
+        superseded: Given the drafts by their places, the further files that go when they come.
     """
     folder = Path(folder)
+    with writing_to(folder), _scratch(folder) as scratch:
+        yield scratch
+        files = sorted(filter(Path.is_file, scratch.rglob("*")))
+        drafts = {folder / file.relative_to(scratch): file for file in files}
+        stale = list(superseded(drafts))
+        _swap(drafts, stale)
+    for emptied in {file.parent for file in stale} - {folder}:
+        with suppress(OSError):  # It still holds something.
+            emptied.rmdir()
+
+
+@contextmanager
+def writing_to(place: object) -> Iterator[None]:
+    """Report the system's refusal under the user's name for the place, and not a draft's."""
     try:
-        nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-        scratch = Path(tempfile.mkdtemp(prefix=".guidejax-", dir=nearest))
+        yield
+    except (OSError, _WriteError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        reason = getattr(cause, "strerror", None) or cause
+        raise _WriteError(f"Cannot write to {place}: {reason}.") from cause
+
+
+def new_folder(parent: Path, prefix: str, mode: int = 0o777) -> Path:
+    """A folder of a name that no other process will choose."""
+    folder = parent / f"{prefix}{secrets.token_hex(6)}"
+    folder.mkdir(mode)
+    return folder
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.absolute().parents) if place.exists())
+
+
+class _WriteError(InputError):
+    """The system refused a write. Its error is the cause."""
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """On the folder's own disk, so that a move from it is only a change of name."""
+    scratch = new_folder(nearest_existing(folder), ".guidejax-", PRIVATE)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _swap(drafts: Mapping[Path, Path], stale: Sequence[Path] = ()) -> None:
+    """Move each draft to its place and remove the stale files; or, on any error, undo it all."""
+    for place, draft in drafts.items():
+        if place.exists():
+            _inherit_permissions(draft, place)
+    if len(drafts) == 1 and not stale:
+        # A lone file is replaced in one step, so that not even a kill leaves its place empty.
+        ((place, draft),) = drafts.items()
+        _move(draft, place)
+        return
+    leaving = [path for path in (*drafts, *stale) if os.path.lexists(path)]
+    shelves: dict[Path, Path] = {}
+    moves = []
+    try:
+        for place in leaving:
+            if place.parent not in shelves:
+                shelves[place.parent] = new_folder(place.parent, ".guidejax-replaced-", PRIVATE)
+            moves.append((place, shelves[place.parent] / place.name))
+            _move(*moves[-1])
+        for place, draft in drafts.items():
+            moves.append((draft, place))
+            _move(*moves[-1])
+    except BaseException as error:
+        # Should this fail in turn, the shelves stay, with the old files in them.
+        for source, destination in reversed(moves):
+            if not os.path.lexists(source):
+                destination.rename(source)
+        for shelf in shelves.values():
+            shelf.rmdir()
+        if isinstance(error, OSError):
+            raise InputError(
+                f"Cannot replace {place}: {error.strerror or error}. Close it if another program "
+                "has it open. No file was changed."
+            ) from error
+        raise
+    for shelf in shelves.values():
+        shutil.rmtree(shelf, ignore_errors=True)
+
+
+def _move(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(destination)
+
+
+def _inherit_permissions(draft: Path, old: Path) -> None:
+    """Whoever could not read the old file cannot read the new one."""
+    was, now = old.stat(), draft.stat()
+    if not stat.S_ISREG(was.st_mode):
+        raise InputError(f"{old} is not a plain file, so it is not replaced. Choose another name.")
+    with suppress(PermissionError):  # Some disks, such as FAT and shared ones, keep no permissions.
+        shutil.copystat(old, draft)  # With any access list, and with the times, which are undone.
+        os.utime(draft)
+    if was.st_gid != now.st_gid:
         try:
-            yield scratch
-            folder.mkdir(parents=True, exist_ok=True)
-            for file in scratch.iterdir():
-                file.replace(folder / file.name)
-        finally:
-            shutil.rmtree(scratch)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from error
+            shutil.chown(draft, group=was.st_gid)
+        except PermissionError:
+            draft.chmod(stat.S_IMODE(was.st_mode) & ~stat.S_IRWXG)
+    if was.st_uid != now.st_uid:
+        with suppress(PermissionError):  # Only an administrator may give a file away.
+            shutil.chown(draft, user=was.st_uid)

@@ -12,7 +12,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from guidejax.errors import InputError
-from guidejax.storage.files import FilePath, atomic_file, check_destination
+from guidejax.storage.destinations import check_files
+from guidejax.storage.files import FilePath, atomic_file, writing_to
 
 KIND = "guidejax journal"
 VERSION = 1
@@ -25,12 +26,13 @@ Entry = dict[str, Any]
 def open_journal(path: FilePath) -> Iterator[tuple[list[Entry], Callable[[Entry], None]]]:
     """Yield the entries so far, and a function that appends one. One process has it at a time."""
     path = Path(path)
-    check_destination(path, folder=False, overwrite=True)
+    check_files(path, overwrite=True)
     lock = FileLock(path.resolve().with_name(f".{path.resolve().name}.lock"), timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"{path} is in use by another run of refine.") from None
+    with writing_to(path):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{path} is in use by another run of refine.") from None
     try:
         if not path.exists() or not path.stat().st_size:
             with atomic_file(path.resolve()) as scratch:
@@ -39,16 +41,13 @@ def open_journal(path: FilePath) -> Iterator[tuple[list[Entry], Callable[[Entry]
 
         def append(entry: Entry) -> None:
             nonlocal end
-            try:
-                with path.open("r+b") as file:
-                    # Past `end` there is only a newline, or a line that a kill cut short.
-                    file.seek(end)
-                    file.write(b"\n" + _line(entry))
-                    file.truncate()
-                    os.fsync(file.fileno())
-                    end = file.tell() - 1
-            except OSError as error:
-                raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+            with writing_to(path), path.open("r+b") as file:
+                # Past `end` there is only a newline, or a line that was cut short.
+                file.seek(end)
+                file.write(b"\n" + _line(entry))
+                file.truncate()
+                os.fsync(file.fileno())
+                end = file.tell() - 1
 
         yield entries, append
     finally:

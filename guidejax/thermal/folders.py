@@ -15,6 +15,7 @@ from guidejax.readers.images import Solid
 from guidejax.readers.images import read_image as read_image
 from guidejax.readers.images import read_images as read_images
 from guidejax.runtime.progress import progress
+from guidejax.storage.earlier import IMAGE_TABLE
 from guidejax.storage.files import FilePath
 from guidejax.storage.tables import write_table
 from guidejax.thermal.data import MAX_IMAGES, Microstructures, tiles
@@ -22,7 +23,6 @@ from guidejax.thermal.fields import SIZE
 from guidejax.thermal.measurement import MAX_SIDE, measure
 from guidejax.thermal.pores import morphology
 
-TABLE = "microstructures.csv"
 _AT_ONCE = 64
 
 
@@ -82,16 +82,9 @@ def write_folder(
     names = image_names(len(images))
     for name, image in zip(names, images, strict=True):
         Image.fromarray(image).save(folder / name)
-    write_table(pd.DataFrame({"file": names}).join(table), folder / TABLE)
+    write_table(pd.DataFrame({"file": names}).join(table), folder / IMAGE_TABLE)
 
 
 def image_names(count: int) -> list[str]:
     """The names that `write_folder` gives."""
     return [f"image-{number:06d}.png" for number in range(1, count + 1)]
-
-
-def written_images(folder: Path) -> set[str]:
-    """The images that an earlier `write_folder` left there, according to its table."""
-    table = folder / TABLE
-    lines = table.read_text("utf-8", "replace").splitlines() if table.is_file() else []
-    return {line.partition(",")[0] for line in lines} & set(image_names(len(lines)))

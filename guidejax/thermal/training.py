@@ -13,7 +13,8 @@ from jaxtyping import ArrayLike
 from guidejax.errors import InputError, require_count
 from guidejax.runtime.progress import progress
 from guidejax.storage.archive import read_archive, write_archive
-from guidejax.storage.files import FilePath, check_destination
+from guidejax.storage.destinations import check_files
+from guidejax.storage.files import FilePath
 from guidejax.thermal.adversarial import Examples, State, initial_state, train_step
 from guidejax.thermal.data import (
     Microstructures,
@@ -73,8 +74,7 @@ def train(
     require_count("steps", steps)
     require_count("every", every)
     key = seeded_key(seed)
-    if checkpoint is not None:
-        check_destination(checkpoint, folder=False, overwrite=True)
+    check_files(checkpoint, overwrite=True)
     data = _conducting(data)
     inspected = data.images[:: -(-len(data) // _INSPECTED)]
     pores = _ellipse_count(inspected, generator)

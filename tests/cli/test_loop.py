@@ -58,6 +58,14 @@ def test_refine_survives_a_kill_and_resumes_only_the_same_job(command, target, s
     assert (code, "another target" in err) == (2, True)
     pd.testing.assert_frame_equal(pd.read_csv("out/designs.csv"), designs)
 
+    assert "8 were replayed" in command(*call)[1]
+    with open("out/runs.csv", "a") as file:
+        print(*[1] * 15, sep=",", file=file)
+    for force in [], ["--force"]:
+        code, _, err = command(*call, "--budget", "12", *force)
+        assert (code, "runs that would be lost" in err) == (2, True)
+    assert (len(pd.read_csv("out/runs.csv")), Path("calls").read_text().count("\n")) == (129, 8)
+
 
 def test_an_unreadable_curve_names_the_option_that_mends_it(command):
     Path("solver.py").write_text(SOLVER.replace("x,noise,y", "p,q,r"))

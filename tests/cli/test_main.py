@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -112,3 +113,24 @@ def test_importing_is_lazy_and_changes_no_setting():
         "assert all(jax.config.values[name] == value for name, value in before.items())"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        *(
+            (f"{name} --help", "Usage")
+            for name in ("", "demo", "fit", "design", "predict", "propose", "refine")
+        ),
+        *((f"nacre {name} --help", "Usage") for name in ("dataset", "simulate", "rebuild")),
+        *((f"thermal {n} --help", "Usage") for n in ("measure", "generate", "dataset", "train")),
+        ("predict model.gjx designs.csv -o σ.csv", r"Wrote \u03c3.csv"),
+    ],
+)
+def test_output_survives_a_windows_code_page(command, files, runs, monkeypatch, line, shown):
+    runs.designs[:2].to_csv("designs.csv", index=False)
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert command(*line.split())[0] == 0
+    stream.seek(0)
+    text = stream.read()
+    assert (shown in text, text.count("\\u")) == (True, shown.count("\\u"))

@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+
+from guidejax.cli import cache
+
+PROGRAM = """
+from guidejax.cli.cache import compile_cache
+with compile_cache():
+    import jax, numpy, pathlib
+    negative = jax.jit(lambda x: -x)
+    negative(numpy.ones(1))
+    (entry,) = pathlib.Path(jax.config.jax_compilation_cache_dir).glob("*-cache")
+    entry.write_bytes(torn := entry.read_bytes()[:100])
+    jax.clear_caches()
+    assert negative(numpy.ones(1)) == -1
+    assert len(entry.read_bytes()) > len(torn)
+"""
+
+
+def test_a_torn_entry_is_replaced_without_a_word(tmp_path):
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    ended = subprocess.run(
+        [sys.executable, "-c", PROGRAM], env=os.environ | settings, capture_output=True, text=True
+    )
+    assert (ended.returncode, "Warning" in ended.stderr) == (0, False), ended.stderr
+
+
+def test_its_own_cache_keeps_the_latest_entries_within_the_limit(command, tmp_path, monkeypatch):
+    (folder := tmp_path / "compiled").mkdir()
+    for name, used, made in ("a", 1, 1), ("b", 9, 2), ("c", 3, 3), ("d", 4, 4):
+        (folder / f"{name}-cache").write_bytes(bytes(100))
+        os.utime(folder / f"{name}-cache", (used, made))
+    monkeypatch.setattr(cache, "MAX_BYTES", 250)
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(folder))
+    command("--help")
+    assert len(list(folder.iterdir())) == 4
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path)
+    command("--help")
+    assert sorted(path.name for path in folder.iterdir()) == ["b-cache", "d-cache"]
