@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.loop.execution import Outcome
+from guidejax.loop.machine import blames_machine
 from guidejax.loop.screen import Screen
 from guidejax.problem.dataset import Dataset
 from guidejax.storage.files import FilePath
@@ -41,12 +42,19 @@ class Campaign:
     """Every change is an entry: written first, then applied just as a restart will replay it.
 
     The journal keeps what the simulator gave, and `screen` decides anew what to make of it.
+
+    Attributes:
+        fingerprints: Of the simulators that are known to give the journal's curves.
+        answers: The designs that gave a curve, each with that curve as it was given.
     """
 
     def __init__(self, start: Dataset, screen: Screen, write: Callable[[Entry], None]):
         self.start, self._screen, self._write = start, screen, write
         self.runs: list[Run] = []
+        self.fingerprints: set[str] = set()
+        self.answers: list[tuple[dict[str, Any], Float[np.ndarray, " k"]]] = []
         self.entries = 0
+        self._replayed: list[Run] = []
         self._setup: Entry | None = None
 
     @classmethod
@@ -66,6 +74,7 @@ class Campaign:
                 raise InputError(f"{path} cannot be resumed. {error}") from None
             except (LookupError, TypeError, ValueError) as error:
                 raise InputError(f"{path} is damaged ({error!r}).") from None
+            campaign._replayed = list(campaign.runs)
             if campaign._setup != setup:
                 campaign._enter({"event": "setup"} | setup)
             yield campaign
@@ -81,6 +90,15 @@ class Campaign:
     def strike_failures(self, since: int, cause: str) -> None:
         """The failures from round `since` on were the simulator's fault, and not the designs'."""
         self._enter({"event": "outage", "since": since, "cause": cause})
+
+    def accept(self, fingerprint: str) -> None:
+        if fingerprint not in self.fingerprints:
+            self._enter({"event": "setup", **(self._setup or {}), "fingerprint": fingerprint})
+
+    @property
+    def replayed(self) -> int:
+        """How many of the runs were read from the journal, and not made now."""
+        return len(set(map(id, self.runs)) & set(map(id, self._replayed)))
 
     @property
     def last_round(self) -> int:
@@ -121,19 +139,27 @@ class Campaign:
         self._apply(entry, self._setup)
 
     def _apply(self, entry: Entry, present: Any) -> None:
-        self.entries += 1
+        self.entries += "fingerprint" not in entry  # The count seeds each batch.
         match entry["event"]:
             case "setup":
                 self._setup = {name: entry[name] for name in DIFFERENCES}
+                if "fingerprint" in entry:
+                    # Until there is a curve, the earlier simulators have nothing to agree with.
+                    earlier = self.fingerprints if self.answers else set()
+                    self.fingerprints = earlier | {entry["fingerprint"]}
             case "outage":
                 self.runs = [r for r in self.runs if not r.failed or r.round < entry["since"]]
             case _ if mismatch := _mismatch(self._setup, present):
                 # A command that gave no curve yet may be mended, and its failures forgotten.
                 if "y" in entry:
                     raise InputError(mismatch)
+            case _ if blames_machine(entry.get("failure", "")):
+                pass  # The first release recorded a full disk as a failed design.
             case _:
                 outcome = Outcome(None, entry.get("failure", ""))
-                outcome = self._screen(np.array(entry["y"], float)) if "y" in entry else outcome
+                if "y" in entry:
+                    self.answers.append((entry["design"], np.array(entry["y"], float)))
+                    outcome = self._screen(self.answers[-1][1])
                 self.runs.append(Run._make([*(entry[name] for name in Run._fields[:-1]), outcome]))
 
 

@@ -1,7 +1,9 @@
 """An outside program as the simulator."""
 
 import os
+import secrets
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,13 +13,14 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-import psutil
 
 from guidejax.errors import InputError
+from guidejax.loop.machine import MachineError, require_room
+from guidejax.loop.processes import command_line, kill_marked
 from guidejax.readers.curves import Curve, curve_in
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.table import Column
-from guidejax.storage.files import FilePath
+from guidejax.storage.files import FilePath, new_folder
 
 DAY = 86_400
 SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"}
@@ -62,7 +65,7 @@ class Command:
             raise InputError(f"timeout must be a number of seconds up to a year, not {timeout!r}.")
         self.timeout, self.folder = timeout, None if folder is None else Path(folder).absolute()
         self.axes, self.branch, self.options = (x, y), branch, options
-        self._running: set[int] = set()
+        self._mark = secrets.token_hex(8)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -70,47 +73,69 @@ class Command:
         x, y = self.axes
         return {"command": shlex.join(self.words), "x": x, "y": y, "branch": self.branch}
 
+    @property
+    def files(self) -> list[Path]:
+        """The program and the files that the command names, such as its script."""
+        words = shutil.which(self.words[0]) or self.words[0], *self.words[1:]
+        return [Path(word) for word in words if os.path.isfile(word)]
+
     def stop(self) -> None:
-        """Kill the runs that this process has under way."""
-        for pid in list(self._running):
-            _kill_tree(pid)
+        """Kill the runs that are under way on this machine, in whichever process."""
+        kill_marked(lambda environment: self._mark in environment.values())
 
     def __call__(self, design: pd.Series) -> Curve | np.ndarray:
-        with self._workplace() as place:
-            source, answer, log = place / "design.csv", place / "curve.csv", place / "output.log"
-            # A program reads this file, so its text goes in exactly as it is.
-            design.to_frame().T.to_csv(source, index=False)
-            words = [
-                word.replace("{design}", str(source)).replace("{curve}", str(answer))
-                for word in self.words
-            ]
-            fault = self._run(words, log) or ("" if answer.exists() else "wrote no curve")
-            if fault:
-                said = _tail(log)
-                raise RunError(f"{words[0]} {fault}" + f", saying: {said}" * bool(said))
-            table = read_table(answer, **self.options)
+        try:
+            with self._workplace() as place:
+                table = read_table(self._solve(design, place), **self.options)
+        except OSError as error:  # The program's own errors come as its exit code.
+            raise MachineError(f"{self.words[0]} could not be run: {error}") from error
         if len(table.names) == 1:
             return table.numbers(0)
         return curve_in(table, *self.axes, self.branch)[0]
 
-    def _run(self, words: list[str], log: Path) -> str:
-        """What went wrong, if anything did."""
+    def _solve(self, design: pd.Series, place: Path) -> Path:
+        """The file of the design's curve."""
+        source, answer, log = place / "design.csv", place / "curve.csv", place / "output.log"
+        # A program reads this file, so its text goes in exactly as it is.
+        design.to_frame().T.to_csv(source, index=False)
+        words = [
+            word.replace("{design}", str(source)).replace("{curve}", str(answer))
+            for word in self.words
+        ]
+        fault = self._run(words, log, answer)
+        # A program that does not check its writes ends well on a full disk, with its curve cut off.
+        if fault or not _tail(answer).endswith("\n"):
+            require_room(place)
+        if fault:
+            said = " ".join(_tail(log).split())
+            raise RunError(f"{words[0]} {fault}" + f", saying: {said}" * bool(said))
+        return answer
+
+    def _run(self, words: list[str], log: Path, answer: Path) -> str:
+        """What went wrong, if anything did. A run that did not end well leaves no process."""
+        # The variable's name marks this run, and its value all runs of this command.
+        name = f"GUIDEJAX_RUN_{secrets.token_hex(8).upper()}"
         with (
             log.open("wb") as output,
             subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                command_line(words),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | {name: self._mark},
             ) as child,
         ):
-            self._running.add(child.pid)
+            fault = f"was stopped at the time limit of {self.timeout:g} s"
             try:
-                code = child.wait(self.timeout)
-            except subprocess.TimeoutExpired:
-                return f"was stopped at the time limit of {self.timeout:g} s"
+                with suppress(subprocess.TimeoutExpired):
+                    code = child.wait(self.timeout)
+                    fault = "" if answer.is_file() else "wrote no curve"
+                    fault = f"exited with {code}" if code else fault
             finally:
-                self._running.discard(child.pid)
-                if child.returncode is None:
-                    _kill_tree(child.pid)
-        return f"exited with {code}" if code else ""
+                if fault:
+                    root = child.pid if child.returncode is None else None
+                    kill_marked(lambda environment: name in environment, root)
+        return fault
 
     @contextmanager
     def _workplace(self) -> Iterator[Path]:
@@ -119,8 +144,7 @@ class Command:
                 yield Path(scratch)
         else:
             self.folder.mkdir(parents=True, exist_ok=True)
-            stamp = pd.Timestamp.now().strftime("%Y%m%d-%H%M%S-")
-            yield Path(tempfile.mkdtemp(prefix=stamp, dir=self.folder))
+            yield new_folder(self.folder, pd.Timestamp.now().strftime("%Y%m%d-%H%M%S-"))
 
 
 def _split(text: str) -> list[str]:
@@ -137,15 +161,7 @@ def _split(text: str) -> list[str]:
     return words
 
 
-def _kill_tree(pid: int) -> None:
-    with suppress(psutil.NoSuchProcess):
-        root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-
-
-def _tail(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - LOG_TAIL, 0))
-        return " ".join(file.read().decode(errors="replace").split())
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - LOG_TAIL, 0))
+        return file.read().decode(errors="replace")

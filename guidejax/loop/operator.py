@@ -1,14 +1,21 @@
 """Putting designs through the simulator, and telling a bad design from a broken simulator."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, CancelledError, Executor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import pandas as pd
 
 from guidejax.errors import InputError
 from guidejax.loop.campaign import Campaign, Run
-from guidejax.loop.execution import Outcome, Simulator, run_batch
+from guidejax.loop.command import Command
+from guidejax.loop.dispatch import BREAKDOWNS, run_batch
+from guidejax.loop.execution import Outcome, Simulator
+from guidejax.loop.fingerprint import fingerprint
+from guidejax.loop.identity import require_same_curves
+from guidejax.loop.machine import MachineError
+from guidejax.storage.files import FilePath
 
 # Failures in a row that cast doubt on the simulator: before it has ever worked, and after.
 FIRST_PATIENCE, PATIENCE = 3, 8
@@ -24,8 +31,25 @@ class Operator:
     advance: Callable[[float], None]
     doubted: int = 0
 
-    def __post_init__(self) -> None:
+    @contextmanager
+    def on_duty(self, journal: FilePath) -> Iterator[None]:
+        """Make sure that the journal's runs are this simulator's, before any is added to them."""
+        campaign, function = self.campaign, self.simulator.function
+        present = fingerprint(function)
+        if campaign.fingerprints and present not in campaign.fingerprints:
+            if campaign.answers:
+                require_same_curves(campaign, self._rerun, journal)
+            elif campaign.runs:
+                campaign.strike_failures(1, "The simulator changed before it gave any curve.")
+        campaign.accept(present)
         self._take_stock()
+        try:
+            yield
+        finally:
+            # A function that keeps a count or a cache is the same at this process's next call.
+            if not isinstance(function, Command):
+                with suppress(InputError):  # That costs a rerun at worst, and hides no other error.
+                    campaign.accept(fingerprint(function))
 
     def run(self, designs: pd.DataFrame, claims: Sequence[float | None]) -> None:
         rows, number = designs.to_dict("records"), self.campaign.last_round + 1
@@ -35,15 +59,7 @@ class Operator:
             self._take_stock()
             self.advance(1)
 
-        try:
-            run_batch(self.simulator, designs, self.executor, record, lambda: self.doubted > 0)
-        except (BrokenExecutor, CancelledError) as error:
-            # The entry also makes a restart propose other designs than the one that crashed.
-            self.campaign.strike_failures(number, repr(error))
-            raise InputError(
-                f"The executor broke down ({error!r}). Start again with a new one. If a design can "
-                "crash the simulator's process, use a Command or Dask, which outlive that."
-            ) from error
+        self._dispatch(designs, record)
 
     def retry(self) -> None:
         """After a stop in doubt, a design that failed and now works shows that it was an outage."""
@@ -60,6 +76,29 @@ class Operator:
                 f"those runs do not count. Mend it and start again. The cause: {failure}"
             )
         self.doubted = 0
+
+    def _dispatch(self, designs: pd.DataFrame, record: Callable[[int, Outcome], None]) -> None:
+        number = self.campaign.last_round + 1
+        try:
+            run_batch(self.simulator, designs, self.executor, record, lambda: self.doubted > 0)
+        except BREAKDOWNS as error:
+            # The entry also makes a restart propose other designs than the one that crashed.
+            self.campaign.strike_failures(number, repr(error))
+            if isinstance(error, MachineError):
+                raise InputError(
+                    "The machine could not make a run, so no design is blamed. Mend that and start "
+                    f"again. The cause: {error}"
+                ) from error
+            raise InputError(
+                f"The executor broke down ({error!r}). Start again with a new one. If a design can "
+                "crash the simulator's process, use a Command or Dask, which outlive that."
+            ) from error
+
+    def _rerun(self, design: pd.DataFrame) -> Outcome:
+        """A run that is not recorded, since it may be another simulator's."""
+        outcomes: list[Outcome] = []
+        self._dispatch(design, lambda _, outcome: outcomes.append(outcome))
+        return outcomes[0]
 
     def _probe(self, design: pd.DataFrame) -> str | None:
         self.run(design, [None])

@@ -51,11 +51,12 @@ def refine(
 
     Args:
         simulate: From one design, as a Series, to its curve on `data.grid`, or to `(x, y)`. A run
-            fails if it raises or gives NaN. `Command` makes one from an outside program.
+            fails if it raises, gives NaN, or leaves out a point at which the target has a limit.
+            `Command` makes one from an outside program.
         budget: The most runs, with failed ones and those already in the journal counted in.
         batch: The runs between two fits; a sixth of the budget by default.
-        journal: A file that takes each run as it ends. If it exists, the loop resumes. Another
-            `Command` is refused, but functions cannot be compared: give each its own journal.
+        journal: A file that takes each run as it ends. If it exists, the loop resumes. A
+            simulator that has changed must first give one of the journal's curves again.
         executor: Runs a batch side by side. By default the runs go one by one, in this process.
         fill: The value beyond the ends of an `(x, y)` that stops early, such as 0 after fracture.
     """
@@ -71,9 +72,9 @@ def refine(
         spare_journal() if journal is None else nullcontext(journal) as path,
         Campaign.open(path, data, screen, identity) as campaign,
         progress("Refining", budget) as advance,
+        (operator := Operator(campaign, simulator, executor, advance)).on_duty(path),
     ):
         advance(len(campaign.runs))
-        operator = Operator(campaign, simulator, executor, advance)
         if operator.doubted and len(campaign.runs) < budget:
             operator.retry()
         training = train(grown := campaign.data, surrogate, seed)

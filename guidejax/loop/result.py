@@ -77,6 +77,7 @@ def conclude(
         "rounds": campaign.last_round,
         "confirmed": len(confirmed),
         "failed": int(np.isnan(miss).sum()),
+        "replayed": campaign.replayed,
     }
     found = space.frame(vectors[confirmed])
     nearest, shortfall = _nearest_run(data, band, space)
@@ -101,11 +102,16 @@ def conclude(
 
 
 def _summary(campaign: Campaign, target: Target, counts: dict[str, int], budget: int) -> str:
-    runs, _, confirmed, failed = counts.values()
+    runs, _, confirmed, failed, replayed = counts.values()
     sentences = [
         f"The simulator confirmed {confirmed or 'no'} design{'s' * (confirmed != 1)} "
         f"in {runs} run{'s' * (runs != 1)}."
     ]
+    if replayed:
+        sentences.append(
+            f"Of those runs, {replayed} {'was' if replayed == 1 else 'were'} replayed from the "
+            f"journal and {runs - replayed or 'none'} made now."
+        )
     if runs < budget:
         sentences.append("No other design was found that has not been run.")
     if failed:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from guidejax.loop.execution import Outcome
 from guidejax.problem.dataset import Dataset
@@ -14,25 +14,37 @@ WILD = 20
 
 
 class Screen(NamedTuple):
+    """`asked` marks the points at which the target has a limit. By default all do."""
+
     grid: Float[np.ndarray, " k"]
     low: float
     high: float
     fill: float | None
+    asked: Bool[np.ndarray, " k"] | bool = True
 
     @classmethod
     def of(cls, data: Dataset, target: Target, fill: float | None) -> "Screen":
-        seen = [data.responses.min(), data.responses.max(), *target.curve, fill or target.curve[0]]
-        return cls(data.grid, min(seen), max(seen), fill)
+        seen = [data.responses.min(), data.responses.max(), *target.curve]
+        seen += [] if fill is None else [fill]
+        return cls(data.grid, min(seen), max(seen), fill, target.on(data.grid).binding)
 
     def __call__(self, curve: Float[np.ndarray, " k"]) -> Outcome:
-        if (missing := np.isnan(curve)).any() and self.fill is None:
+        given = ~np.isnan(curve)
+        x = self.grid[given]
+        spanned = (self.grid >= x[0]) & (self.grid <= x[-1])
+        if (gaps := spanned & ~given & self.asked).any():
             return Outcome(
                 None,
-                f"The curve covers x only from {self.grid[~missing][0]:g} to "
-                f"{self.grid[~missing][-1]:g}. If it may end early, give the value beyond its end "
-                "with --fill (fill= in Python).",
+                f"The curve leaves out {gaps.sum()} point(s) at which the target has a limit, the "
+                f"first at x = {self.grid[gaps][0]:g}, as a solver does where it did not converge.",
             )
-        curve = np.nan_to_num(curve, nan=self.fill or 0)
+        if not spanned.all() and self.fill is None:
+            return Outcome(
+                None,
+                f"The curve covers x only from {x[0]:g} to {x[-1]:g}. If it may end early, give "
+                "the value beyond its end with --fill (fill= in Python).",
+            )
+        curve = np.interp(self.grid, x, curve[given], left=self.fill, right=self.fill)
         beyond = np.maximum(self.low - curve, curve - self.high)
         if beyond.max() > WILD * (self.high - self.low):
             return Outcome(

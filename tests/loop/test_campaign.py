@@ -1,7 +1,10 @@
 """The journal: nothing is lost, nothing is repeated, and nothing is mixed."""
 
+import errno
 import json
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -31,12 +34,13 @@ def calls():
 
 @pytest.fixture
 def loop(runs, target, simulate, journal, calls):
-    def run(budget, fault=lambda design: None, data=runs):
-        def counted(design):
-            fault(design)
-            calls.append(tuple(design))
-            return simulate(design)
+    def counted(design):
+        counted.fault(design)  # Like an outage, a fault is no part of what the function is.
+        calls.append(tuple(design))
+        return simulate(design)
 
+    def run(budget, fault=lambda design: None, data=runs):
+        counted.fault = fault
         return gj.refine(data, target, counted, budget=budget, batch=5, journal=journal)
 
     return run
@@ -189,7 +193,7 @@ def test_fill_applies_to_the_runs_already_made(runs, target, simulate, journal):
     with pytest.raises(gj.InputError, match="--fill"):
         gj.refine(runs, target, short, budget=9, journal=journal)
     for fill in (0, 1):
-        result = gj.refine(runs, target, pytest.fail, budget=4, journal=journal, fill=fill)
+        result = gj.refine(runs, target, short, budget=4, journal=journal, fill=fill)
         assert result.data.responses[120:, 9:].tolist() == [[fill] * 3] * 3
 
 
@@ -201,7 +205,7 @@ def test_a_command_that_never_gave_a_curve_may_be_mended(runs, target, simulate,
         assert (len(result.data), len(result.data.failed)) == (122, 0)
 
 
-def test_a_journal_of_format_1_opens(tmp_path):
+def test_labels_and_outages_in_a_journal_of_format_1_open(tmp_path):
     (tmp_path / "old").write_text(
         '{"format": "guidejax journal", "version": 1}\n'
         '{"event": "setup", "parameters": ["metal", "n"], "simulator": null, "x": [0.0, 1.0]}\n'
@@ -218,3 +222,84 @@ def test_a_journal_of_format_1_opens(tmp_path):
         data = campaign.data
     assert data.to_pandas().iloc[2].tolist() == [2, "Au", 1.0, 2.0]
     assert data.failed.to_numpy().tolist() == [[2, "Ag"]]
+
+
+def test_a_journal_of_the_first_release_resumes_without_its_full_disk(loop, journal, calls):
+    journal.parent.mkdir()
+    stored = Path(shutil.copy(Path(__file__).parent / "stored/format-1.jsonl", journal)).read_text()
+    curves = [entry["y"] for entry in map(json.loads, stored.splitlines()) if "y" in entry]
+    result = loop(8)
+    assert (len(calls), len(curves), journal.read_text().startswith(stored)) == (3, 4, True)
+    assert result.data.responses[120:124].tolist() == curves
+    assert set(result.history.failure) == {"", "ArithmeticError: diverged"}
+    assert "5 were replayed from the journal and 3 made now" in result.message
+
+
+def test_a_full_disk_stops_the_loop_and_fails_no_design(loop, calls):
+    def filling(_):
+        if len(calls) == 6:
+            raise OSError(errno.ENOSPC, "There is not enough space on the disk")
+
+    with pytest.raises(gj.InputError, match=r"no design is blamed.*not enough space"):
+        loop(7, filling)
+    result = loop(7)
+    assert (len(calls), len(result.data), len(result.data.failed)) == (7, 127, 0)
+
+
+def test_another_function_is_refused_and_an_edit_that_keeps_the_curves_is_not(
+    runs, target, simulate, journal
+):
+    def refine(function):
+        return gj.refine(runs, target, function, budget=4, journal=journal)
+
+    def scaled(factor):
+        return lambda design: factor * simulate(design)
+
+    assert "replayed" not in refine(scaled(1)).message
+    before = journal.read_bytes()
+    for other, cause in (scaled(1.001), "differs by"), (lambda design: 1 / 0, "ZeroDivision"):
+        with pytest.raises(gj.InputError, match=f"another simulator.*{cause}"):
+            refine(other)
+    assert journal.read_bytes() == before
+
+    def logged(design):
+        logged.calls += 1
+        return simulate(design)
+
+    logged.calls = 0
+    for _ in range(2):
+        assert "4 were replayed from the journal and none made now" in refine(logged).message
+    assert logged.calls == 1
+
+
+def test_noise_is_not_taken_for_another_function(runs, target, simulate, journal):
+    def refine(shift, seed):
+        def noisy(design):
+            return simulate(design) + shift + 0.01 * rng.normal(size=12)
+
+        rng = np.random.default_rng(seed)
+        return gj.refine(runs, target, noisy, budget=2, journal=journal)
+
+    refine(0, seed=0)
+    assert refine(1e-9, seed=1).diagnostics["replayed"] == 2
+    with pytest.raises(gj.InputError, match="another simulator"):
+        refine(0.2, seed=2)
+
+
+def test_a_command_whose_script_gives_other_curves_is_refused(runs, target, journal, tmp_path):
+    def refine(level):
+        script.write_text(f"import sys; open(sys.argv[2], 'w').write('y\\n' + '{level}\\n' * 12)")
+        return gj.refine(runs, target, command, budget=1, journal=journal)
+
+    script = tmp_path / "solver.py"
+    command = gj.Command([sys.executable, script, "{design}", "{curve}"])
+    assert len(refine(0.5).data) == 121
+    with pytest.raises(gj.InputError, match=r"differs by up to 0\.2"):
+        refine(0.7)
+
+
+def test_the_failures_of_a_function_that_never_gave_a_curve_are_forgotten(
+    runs, target, simulate, journal
+):
+    assert len(gj.refine(runs, target, lambda _: None, budget=2, journal=journal).data.failed) == 2
+    assert len(gj.refine(runs, target, simulate, budget=2, journal=journal).data) == 122

@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import sys
@@ -13,7 +14,10 @@ import psutil
 import pytest
 
 import guidejax as gj
-from guidejax.loop.execution import Simulator, run_batch
+from guidejax.loop.dispatch import run_batch
+from guidejax.loop.execution import Simulator
+from guidejax.loop.machine import MachineError
+from guidejax.loop.processes import batch_line
 from guidejax.loop.screen import Screen
 
 GRID = np.linspace(0, 1, 4)
@@ -103,24 +107,73 @@ def test_a_command_that_fails_says_why(program, cause):
     assert cause in attempt(python(program), fill=0).failure
 
 
-def test_the_time_limit_ends_all_that_a_run_started(tmp_path):
+@pytest.mark.parametrize(
+    ("ending", "cause"), [("time.sleep(200)", "time limit of 2 s"), ("", "wrote no curve")]
+)
+def test_a_run_that_fails_leaves_no_process_however_it_was_started(ending, cause):
     program = (
-        "import subprocess, sys;"
-        "child = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(200)']);"
-        "print(child.pid, flush=True); child.wait()"
+        "import subprocess, time;"
+        "detached = subprocess.run("
+        "'sleep 200 >/dev/null & echo $!', shell=True, start_new_session=True, stdout=-1).stdout;"
+        f"child = subprocess.Popen(['sleep', '200'], env={ {} if ending else None });"
+        f"print(int(detached), child.pid, flush=True); {ending}"
     )
-    failure = attempt(python(program, timeout=2)).failure
-    assert "time limit of 2 s" in failure
-    child = int(failure.split()[-1])
-    for _ in range(100):
-        if child not in [p.pid for p in psutil.process_iter(["status"]) if is_alive(p)]:
-            return
-        time.sleep(0.1)
-    pytest.fail("The solver's child still runs.")
+    failure = attempt(python(program, timeout=2 if ending else 200)).failure
+    assert cause in failure
+    wait_until(lambda: not any(is_alive(int(pid)) for pid in failure.split()[-2:]))
 
 
-def is_alive(process):
-    return process.info["status"] != psutil.STATUS_ZOMBIE
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 100
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_batch_file_gets_its_words_as_text(monkeypatch):
+    monkeypatch.setenv("COMSPEC", "cmd.exe")
+    line = batch_line([r"C:\My Tools\solve.bat", "-fast", r"D:\R&D\design.csv", ""])
+    assert (
+        line
+        == r'''"cmd.exe" /d /v:off /s /c ""C:\My Tools\solve.bat" -fast "D:\R&D\design.csv" """'''
+    )
+    with pytest.raises(gj.InputError, match="%PATH%"):
+        batch_line(["solve.bat", "%PATH%"])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        python("exit(1)"),
+        python("import sys; open(sys.argv[2], 'w').write('x,y\\n0,0\\n0.5,1\\n1,1.')"),
+        lambda _: 1 / 0,
+    ],
+)
+def test_a_failure_or_a_cut_curve_on_a_full_disk_is_not_the_designs(function, monkeypatch):
+    def full(**_):
+        raise OSError(errno.EDQUOT, "Over quota")
+
+    attempt(function)
+    monkeypatch.setattr("tempfile.TemporaryFile", full)
+    with pytest.raises(MachineError, match="Over quota"):
+        attempt(function)
+
+
+def test_a_solver_that_reports_a_full_disk_or_cannot_start_is_not_the_designs(tmp_path):
+    (tmp_path / "file").touch()
+    for function in (
+        python(f"exit('mesh.bin: {os.strerror(errno.ENOSPC)}')"),
+        python("", folder=tmp_path / "file"),
+    ):
+        with pytest.raises(MachineError):
+            attempt(function)
 
 
 @pytest.mark.parametrize(
@@ -185,11 +238,58 @@ def test_a_broken_pool_is_not_blamed_on_the_designs(runs, target, tmp_path):
     assert '"run"' not in journal.read_text()
 
 
-@pytest.mark.usefixtures("blind")
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
-def test_a_dask_cluster_finishes_the_budget_with_a_worker_killed(runs, target, tmp_path):
+@pytest.fixture(scope="module")
+def client():
     from distributed import Client, LocalCluster
 
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 2}
+    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
+        yield client
+
+
+on_dask = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
+
+
+@on_dask
+def test_giving_up_on_dask_records_the_runs_under_way_and_starts_no_more(client, tmp_path):
+    def simulate(design):
+        from guidejax.loop import dispatch
+
+        (tmp_path / str(design.a)).touch()
+        # All four slots fill, one run ends, and the rest go on until the batch has been halted.
+        while len(started := sorted(tmp_path.iterdir())) < 4:
+            time.sleep(0.01)
+        while started[0].name != str(design.a) and not dispatch._halted:
+            time.sleep(0.01)
+        return GRID
+
+    recorded, designs = {}, pd.DataFrame({"a": range(12)})
+    simulator = Simulator(simulate, GRID, False)
+    run_batch(simulator, designs, client.get_executor(), recorded.__setitem__, lambda: True)
+    assert sorted(recorded) == sorted(int(path.name) for path in tmp_path.iterdir())
+    assert 4 <= len(recorded) < 12
+
+
+@on_dask
+def test_an_interrupt_on_dask_leaves_no_solver_alive(client, tmp_path):
+    def interrupt_once_all_run():
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 4)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    program = f"import os, time; open(f'{tmp_path}/{{os.getpid()}}', 'w'); time.sleep(200)"
+    simulator, designs = Simulator(python(program), GRID, False), pd.DataFrame({"a": range(9)})
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt_once_all_run).start()
+    with pytest.raises(KeyboardInterrupt):
+        run_batch(simulator, designs, client.get_executor(), pytest.fail, bool)
+    signal.signal(signal.SIGINT, before)
+    solvers = [int(path.name) for path in tmp_path.iterdir()]
+    assert (len(solvers) < 9, any(map(is_alive, solvers))) == (True, False)
+
+
+@on_dask
+@pytest.mark.usefixtures("blind")
+def test_a_dask_cluster_finishes_the_budget_with_a_worker_killed(client, runs, target, tmp_path):
     grid, victim = runs.grid, tmp_path / "victim"
 
     def simulate(design):
@@ -197,15 +297,12 @@ def test_a_dask_cluster_finishes_the_budget_with_a_worker_killed(runs, target, t
             with victim.open("x") as file:
                 file.write(str(os.getpid()))
         except FileExistsError:
-            (tmp_path / f"survivor {os.getpid()}").touch()
             return design.x1 * grid
         return os.kill(os.getpid(), signal.SIGKILL)
 
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
-        options = {"journal": tmp_path / "journal", "executor": client.get_executor()}
-        result = gj.refine(runs, target, simulate, budget=10, batch=5, **options)
-    assert not (tmp_path / f"survivor {victim.read_text()}").exists()
+    options = {"journal": tmp_path / "journal", "executor": client.get_executor()}
+    result = gj.refine(runs, target, simulate, budget=10, batch=5, **options)
+    assert not is_alive(int(victim.read_text()))
     assert (len(result.data), len(result.data.failed)) == (130, 0)
     new = result.data[120:]
     np.testing.assert_allclose(new.responses, np.outer(new.designs.x1, grid))

@@ -1,0 +1,121 @@
+"""A digest of what a simulator is made of, which is the same in a new process.
+
+An equal digest lets a journal resume at once. A different one proves nothing, since an edit may
+leave the curves as they were, so then `require_same_curves` looks at a curve.
+"""
+
+import hashlib
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from inspect import getattr_static
+from numbers import Number
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from guidejax.loop.command import Command
+
+MOST_PARTS = 100_000
+MOST_BYTES = 2**24  # Of each file. A script is read whole, and a large program only so far.
+PLAIN = str, bytes, Number, np.bool_, PurePath, Enum, range, type(None)
+LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    f"{Path(__file__).parents[1]}{os.sep}",
+)
+
+
+def fingerprint(simulate: Callable[..., Any]) -> str:
+    """Of the user's own code, and of the values and the further code that it refers to."""
+    total, waiting = hashlib.sha256(), [simulate]
+    seen: dict[int, Any] = {}  # It holds each part, so that no id is used again.
+    for _ in range(MOST_PARTS):
+        if not waiting:
+            break
+        part = waiting.pop()
+        if isinstance(part, PLAIN):
+            total.update(repr(part).encode())
+        elif id(part) not in seen:
+            seen[id(part)] = part
+            total.update(type(part).__name__.encode())
+            with suppress(Exception):  # A user's object may refuse to be looked at.
+                waiting += reversed(list(_parts(part)))
+    return total.hexdigest()
+
+
+def _parts(whole: Any) -> Iterator[Any]:
+    if isinstance(whole, Command):
+        yield from (whole.identity, whole.options, *map(_file_digest, whole.files))
+    elif isinstance(whole, CodeType):
+        yield from (whole.co_code, whole.co_names, whole.co_consts)
+    elif isinstance(whole, partial):
+        yield from (whole.func, whole.args, whole.keywords)
+    elif isinstance(whole, MethodType):
+        yield from (whole.__func__, whole.__self__)
+    elif isinstance(whole, FunctionType) and _is_own(whole.__code__.co_filename):
+        yield from (whole.__code__, whole.__defaults__, whole.__kwdefaults__, *_referred(whole))
+    elif isinstance(whole, Mapping):
+        yield from whole.items()
+    elif isinstance(whole, list | tuple):
+        yield from whole
+    elif isinstance(whole, set | frozenset):  # Their order differs between processes.
+        yield from sorted(repr(item) for item in whole if isinstance(item, PLAIN))
+    elif isinstance(whole, pd.DataFrame | pd.Series):
+        yield pd.util.hash_pandas_object(whole).to_numpy()
+    elif isinstance(whole, type):
+        yield whole.__qualname__
+        for base in filter(_is_own_class, whole.__mro__):
+            yield {name: v for name, v in vars(base).items() if name != "__module__"}
+    elif hasattr(type(whole), "__array__"):
+        array = np.asarray(whole)
+        yield array.tolist() if array.dtype == object else hashlib.sha256(array.tobytes()).digest()
+    elif _is_own_class(type(whole)) or type(whole).__name__.endswith("Namespace"):
+        yield from (type(whole), getattr(whole, "__dict__", None))
+    else:  # A library's, which is known by its name and by any function that it wraps.
+        yield from (getattr(whole, name, None) for name in ("__name__", "__wrapped__", "fget"))
+
+
+def _referred(function: FunctionType) -> Iterator[Any]:
+    """The values in its closure, the globals that it names, and what it names in own modules."""
+    names = dict.fromkeys(_names(function.__code__))
+    values = [function.__globals__[name] for name in names if name in function.__globals__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It is not yet filled.
+            values.append(cell.cell_contents)
+    for value in values:  # The list grows with the modules' members.
+        if not isinstance(value, ModuleType):
+            yield value
+        elif _is_own(vars(value).get("__file__")):
+            members = (getattr_static(value, name, None) for name in names)
+            values += [m for m in members if not any(m is known for known in values)]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
+
+
+def _is_own(file: str | None) -> bool:
+    return file is not None and not file.startswith((*LIBRARIES, "<frozen"))
+
+
+def _is_own_class(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind.__module__ == "__main__" or _is_own(file)
+
+
+def _file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.sha256(file.read(MOST_BYTES)).digest()

@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+from guidejax.loop.fingerprint import fingerprint
+
+SOURCE = """
+import functools, math, threading, numpy as np
+REYNOLDS, TABLE, LOCK = {"value": 1e5}, np.arange(3.0), threading.Lock()
+
+class Wing:
+    def __init__(self, span):
+        self.span, self.tags = span, {"a", "b", "c"}
+
+    def lift(self, angle):
+        return self.span * math.sin(angle)
+
+@functools.cache
+def helper(angle, power=2):
+    return wing.lift(angle) ** power
+
+wing = Wing(7)
+
+def simulate(design):
+    with LOCK:
+        return [helper(a) * REYNOLDS["value"] for a in TABLE if design in {"x", "y", "z"}]
+"""
+
+
+def of(source):
+    exec(source, names := {"__name__": "__main__"})
+    return fingerprint(names["simulate"])
+
+
+def test_it_is_the_same_in_a_new_process_and_after_a_comment(tmp_path):
+    ending = "from guidejax.loop.fingerprint import fingerprint; print(fingerprint(simulate))"
+    (tmp_path / "job.py").write_text(f"# A comment.\n{SOURCE}\n{ending}")
+    environment = os.environ | {"PYTHONHASHSEED": "1"}
+    printed = subprocess.check_output([sys.executable, tmp_path / "job.py"], env=environment)
+    assert printed.decode().strip() == of(SOURCE)
+
+
+@pytest.mark.parametrize(
+    "edit", [("1e5", "2e5"), ("3.0", "4.0"), ("sin", "cos"), ("=2", "=3"), ("(7)", "(8)")]
+)
+def test_it_follows_the_values_and_the_code_that_a_function_refers_to(edit):
+    assert of(SOURCE.replace(*edit)) != of(SOURCE)
+
+
+def test_it_tells_bound_arguments_and_library_functions_apart():
+    functions = partial(np.round, decimals=1), partial(np.round, decimals=2), np.sin, np.cos
+    assert len(set(map(fingerprint, functions))) == 4
