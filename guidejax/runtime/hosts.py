@@ -1,7 +1,9 @@
 """Sharing work among the processes of `jax.distributed`, which all run the same program."""
 
+import atexit
 import io
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,13 +13,15 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from jax._src import distributed
 from jax.experimental.multihost_utils import process_allgather
 
 from guidejax.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 
-_FAILED = -1
+_FAILED, _LEAVING = -1, -2  # In place of a size.
+_WAIT_SHARE, _LONGEST_NAP = 0.1, 1.0  # A waiting process naps for this share of its wait, in s.
 _alone = ContextVar("alone", default=False)
 
 
@@ -71,9 +75,63 @@ def gather(work: Callable[[], Arrays], call: Any) -> list[Arrays]:
     return [dict(np.load(io.BytesIO(row[:size]))) for row, size in received]
 
 
-def _announce(*numbers: int) -> np.ndarray:
-    """Each number from every process. They travel as bytes, since JAX would cut them to 32 bits."""
-    return process_allgather(np.array(numbers, np.int64).view(np.uint8)).view(np.int64).T
+def stay_together() -> None:
+    """At exit, wait for every process, however long it works on alone. All must call this.
+
+    JAX's own wait has a time limit, at which it kills the process that is still writing results.
+    """
+    atexit.unregister(_leave)
+    atexit.register(_leave)  # The last to be registered runs first, and so before JAX's.
+
+
+def _leave() -> None:
+    if jax.distributed.is_initialized() and not _meetings.are_over:
+        _meetings.meet(0, _LEAVING)
+
+
+def _announce(signature: int, size: int) -> np.ndarray:
+    """The signatures and the sizes of all processes, once all have come this far."""
+    stay_together()
+    if _meetings.are_over:
+        raise RuntimeError("The processes are no longer in step, so they can share no more work.")
+    _, sizes = said = _meetings.meet(signature, size)
+    if size != _FAILED and (sizes == _LEAVING).any():
+        raise InputError(
+            f"Process {sizes.argmin()} ended without making this call. If it failed, its own "
+            "output says why."
+        )
+    return said
+
+
+class _Meetings:
+    """Numbers passed through the coordinator, where a process may wait without limit.
+
+    A collective may not be begun early: Gloo gives the others 30 s to connect at the first.
+    """
+
+    def __init__(self) -> None:
+        self.count, self.are_over = 0, False
+
+    def meet(self, signature: int, size: int) -> np.ndarray:
+        # JAX has no public way to its coordinator's store.
+        store, own = distributed.global_state.client, distributed.global_state.process_id
+        assert store is not None
+        self.count += 1
+        self.are_over = True  # So it stays if the wait is interrupted.
+        folder, start = f"guidejax/{self.count}/", time.monotonic()
+        store.key_value_set(f"{folder}{own}", f"{own} {signature} {size}")
+        while (
+            len(notes := store.key_value_dir_get(folder)) < distributed.global_state.num_processes
+        ):
+            time.sleep(min(_WAIT_SHARE * (time.monotonic() - start), _LONGEST_NAP))
+        # All have come to this meeting, and so have read the notes of the last.
+        store.key_value_delete(f"guidejax/{self.count - 1}/{own}")
+        said = np.array(sorted([int(word) for word in note.split()] for _, note in notes)).T[1:]
+        self.are_over = bool((said[1] == _LEAVING).any())
+        return said
+
+
+_meetings = _Meetings()
 
 
 def _signature(call: Any) -> int:

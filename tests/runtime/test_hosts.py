@@ -76,34 +76,38 @@ def main():
     Path("found.json").write_text(json.dumps(found | answers(Path()), default=np.ndarray.tolist))
 
 
-@pytest.fixture(scope="module")
-def folders(tmp_path_factory, model, target):
+def run_together(folders, words):
+    """Start a process in each folder. `words` gives its arguments, by address and index."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     # gRPC would send even loopback traffic to a proxy.
     environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    # Without pivots a model is quick to compile, and as good for comparing.
-    calibration = model.forecaster.calibration
-    calibration = replace(calibration, scoring=replace(calibration.scoring, pivots=0))
-    model = replace(model, forecaster=replace(model.forecaster, calibration=calibration))
-    folders, processes = [tmp_path_factory.mktemp("host") for _ in range(2)], []
+    processes = []
     try:
         for index, folder in enumerate(folders):
-            model.save(folder / "model.gjx")
-            pd.DataFrame({"x": target.grid, "y": target.curve}).to_csv(
-                folder / "t.csv", index=False
-            )
-            words = "design model.gjx t.csv --tolerance 0.05 -n 5 -o out --processes 2"
-            command = f"{words} --coordinator {address} --process-id {index}".split()
-            processes.append(
-                subprocess.Popen([sys.executable, __file__, *command], cwd=folder, env=environment)
-            )
+            command = [sys.executable, *words(address, index)]
+            processes.append(subprocess.Popen(command, cwd=folder, env=environment))
         assert [process.wait(280) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()
             process.wait()
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory, model, target):
+    # Without pivots a model is quick to compile, and as good for comparing.
+    calibration = model.forecaster.calibration
+    calibration = replace(calibration, scoring=replace(calibration.scoring, pivots=0))
+    model = replace(model, forecaster=replace(model.forecaster, calibration=calibration))
+    folders = [tmp_path_factory.mktemp("host") for _ in range(2)]
+    for folder in folders:
+        model.save(folder / "model.gjx")
+        pd.DataFrame({"x": target.grid, "y": target.curve}).to_csv(folder / "t.csv", index=False)
+    line = "design model.gjx t.csv --tolerance 0.05 -n 5 -o out --processes 2"
+    line += " --coordinator {} --process-id {}"
+    run_together(folders, lambda *place: [__file__, *line.format(*place).split()])
     return folders
 
 
@@ -136,6 +140,43 @@ def test_the_command_writes_in_the_first_process_alone(folders, found, target, s
     assert [own["code"] for own in found] == [0, 0]
     assert [(folder / "out").exists() for folder in folders] == [True, False]
     assert target.contains(simulate(pd.read_csv(folders[0] / "out/designs.csv"))).sum() == 5
+
+
+FAR_APART = """
+import pathlib, sys, time, jax, numpy, pytest
+address, index = sys.argv[1], int(sys.argv[2])
+jax.distributed.initialize(
+    address, 2, index, cluster_detection_method="deactivate", coordinator_bind_address=address,
+    shutdown_timeout_seconds=2,
+)
+jax.devices()
+from guidejax import InputError
+from guidejax.runtime import hosts
+collective, arrived = hosts.process_allgather, pathlib.Path("arrived")
+
+def only_with_all_present(array):
+    assert arrived.exists(), "Gloo would give the other process only 30 s."
+    return collective(array)
+
+def work():
+    if index == 1:
+        time.sleep(1)
+        arrived.touch()
+    return {"index": numpy.array(index)}
+
+hosts.process_allgather = only_with_all_present
+assert [part["index"] for part in hosts.gather(work, ())] == [0, 1]
+if index == 0:
+    time.sleep(4)
+    pathlib.Path("written").touch()
+    with pytest.raises(InputError, match="Process 1 ended"):
+        hosts.gather(work, ())
+"""
+
+
+def test_processes_wait_for_each_other_beyond_the_time_limits_of_gloo_and_jax(tmp_path):
+    run_together([tmp_path] * 2, lambda address, index: ["-c", FAR_APART, address, str(index)])
+    assert (tmp_path / "written").exists()
 
 
 if __name__ == "__main__":
