@@ -3,23 +3,28 @@
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tifffile
 from jaxtyping import Bool
-from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 from skimage.filters import threshold_otsu
 
 from guidejax.errors import InputError
 from guidejax.storage.files import FilePath
+from guidejax.storage.inputs import note_input
 
 SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg")
 MAX_PAGE_PIXELS = 2**26
 MAX_FILE_PIXELS = 2**31
+TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _MOST_LABELS = 12
+_LIKENESS = 0.8  # A smaller page that correlates so well with the largest is its thumbnail.
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _LABEL = re.compile(rf"[<>]=?{_NUMBER}|{_NUMBER}|#[0-9a-f]{{6}}|white|black|transparent")
 _COMPARISONS = {">": np.greater, ">=": np.greater_equal, "<": np.less, "<=": np.less_equal}
@@ -29,7 +34,7 @@ Mask = Bool[np.ndarray, "rows columns"]
 
 
 def read_image(path: FilePath, solid: Solid = None) -> Mask:
-    """One segmented image, as it is displayed; true is solid.
+    """One segmented image, as it is displayed or as the boolean array that it was; true is solid.
 
     Args:
         solid: Which pixels are solid: a grey level (`255`), a colour (`"#ff0000"`), `"white"`,
@@ -51,6 +56,12 @@ def read_images(sources: FilePath | Iterable[FilePath], solid: Solid = None) -> 
     for path in (file for source in sources for file in _files(Path(source))):
         for name, page in _pages(path):
             first = first or (name, page)
+            if page.is_shown_inverted and {"white", "black"} & set(labels):
+                raise InputError(
+                    f"{name} is a boolean array whose True is shown as black, so white and black "
+                    "could mean either phase. Give 1 for True or 0 for False with --solid (solid= "
+                    "in Python)."
+                )
             masks = {label: page.select(label) for label in labels or [_default(name, page)]}
             unseen -= {label for label, mask in masks.items() if mask.any()}
             images[name] = np.any(list(masks.values()), 0)
@@ -69,6 +80,7 @@ class _Page:
     grey: np.ndarray
     white: float
     colour: np.ndarray | None = None
+    is_shown_inverted: bool = False
 
     def select(self, label: str) -> Mask:
         if label == "transparent":
@@ -147,45 +159,130 @@ def _pages(path: Path) -> Iterator[tuple[str, _Page]]:
         raise
     except Exception as error:  # Decoders raise almost anything for a damaged file.
         raise InputError(f"Cannot read {path} as an image: {error}") from error
-    for number, pixels in enumerate(pages, 1):
-        yield (f"{path} page {number}" if len(pages) > 1 else str(path)), _page(pixels)
+    note_input(path)
+    for number, page in enumerate(pages, 1):
+        name = f"{path} page {number}" if len(pages) > 1 else str(path)
+        yield name, replace(_page(page.pixels), is_shown_inverted=page.is_shown_inverted)
 
 
-def _decode(path: Path) -> list[np.ndarray]:
-    try:
-        file = Image.open(path)
-    except UnidentifiedImageError:
-        if path.suffix.lower() not in (".tif", ".tiff"):
-            raise
-        # Pillow has no 64-bit pixels, which is how NumPy's labels are saved.
-        with tifffile.TiffFile(path) as tiff:
-            _require_small(path, tiff.pages[0].size, len(tiff.pages))
-            return [page.asarray() for page in tiff.pages]
-    with file:
-        _require_small(path, file.width * file.height, getattr(file, "n_frames", 1))
-        frames = map(ImageOps.exif_transpose, ImageSequence.Iterator(file))
-        return [np.asarray(frame if _is_grey(frame) else frame.convert("RGBA")) for frame in frames]
+class _Decoded(NamedTuple):
+    pixels: np.ndarray
+    is_shown_inverted: bool = False
+
+
+def _decode(path: Path) -> list[_Decoded]:
+    with path.open("rb") as file:
+        is_tiff = file.read(4) in TIFF_SIGNATURES
+    if is_tiff:
+        return _without_thumbnails(_decode_tiff(path))
+    with Image.open(path) as image:
+        # The further frames of a camera's JPEG are previews.
+        frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        _require_small(path, [image.width * image.height] * frames)
+        return [_Decoded(_displayed(image, frame)) for frame in range(frames)]
+
+
+def _decode_tiff(path: Path) -> list[_Decoded]:
+    """tifffile knows what the pages are, and Pillow has the codecs."""
+    with tifffile.TiffFile(path) as tiff, ExitStack() as stack:
+        pages = [page.aspage() for page in tiff.pages]
+        pages = [page for page in pages if not (page.is_reduced or page.is_mask)]
+        if not pages:
+            raise InputError(f"{path} holds no image at its full size.")
+        _require_small(
+            path, [p.imagelength * p.imagewidth for p in pages for _ in range(p.imagedepth)]
+        )
+        from_array = tiff.is_shaped or pages[0].software.startswith("tifffile")
+        if len(pages) == 1 and tiff.series[0].is_truncated:  # One header for a whole stack.
+            _require_small(path, [pages[0].size] * (tiff.series[0].size // pages[0].size))
+            return _planes(pages[0], tiff.series[0].asarray())
+        try:
+            image = stack.enter_context(Image.open(path))
+        except UnidentifiedImageError:  # Pillow has no 64-bit pixels, as NumPy's labels have.
+            image = None
+        decoded = []
+        for page in pages:
+            if image is None or page.imagedepth > 1:
+                decoded += _planes(page, page.asarray())
+                continue
+            pixels = _displayed(image, page.index)
+            if page.photometric != tifffile.PHOTOMETRIC.MINISWHITE:
+                decoded.append(_Decoded(pixels))
+            elif page.bitspersample == 1 and from_array:
+                # tifffile marks a boolean array as "0 is white", so viewers show its True as black.
+                decoded.append(_Decoded(pixels[..., 0] == 0, is_shown_inverted=True))
+            else:  # Pillow exchanges black and white only up to 8 bits.
+                decoded.append(_Decoded(_inverted(pixels) if page.bitspersample > 8 else pixels))
+        return decoded
+
+
+def _planes(page: tifffile.TiffPage, stored: np.ndarray) -> list[_Decoded]:
+    """Grey pixels that Pillow has not decoded, as they are displayed."""
+    if page.samplesperpixel > 1:
+        raise InputError("Colour images need 8 or 16 bits a channel. Save this one as PNG.")
+    planes = stored.reshape(-1, page.imagelength, page.imagewidth)
+    is_inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+    if is_inverted and planes.dtype != bool:
+        planes, is_inverted = _inverted(planes), False
+    # TIFF's orientations 1 to 4 mirror no axis, x, both and y; 5 to 8 do so after transposing.
+    transposed, mirrored = divmod(page.tags.valueof("Orientation", 1) - 1, 4)
+    planes = np.flip(planes.swapaxes(1, 2) if transposed else planes, [(), 2, (1, 2), 1][mirrored])
+    return [_Decoded(plane, is_inverted) for plane in planes]
+
+
+def _without_thumbnails(pages: list[_Decoded]) -> list[_Decoded]:
+    """Not every program marks its thumbnail, which is a small copy of the largest page."""
+    full = max((page.pixels for page in pages), key=lambda pixels: np.prod(pixels.shape[:2]))
+
+    def is_thumbnail(pixels: np.ndarray) -> bool:
+        shape = pixels.shape[:2]
+        step = round(full.shape[0] / shape[0])
+        if step < 2:
+            return False
+        shades = np.nan_to_num(_page(full).grey)
+        averaged = Image.fromarray(shades).resize(shape[::-1], Image.Resampling.BOX)
+        picked = Image.fromarray(shades).resize(shape[::-1], Image.Resampling.NEAREST)
+        copies = np.asarray(averaged), np.asarray(picked), shades[::step, ::step]
+        small = np.nan_to_num(_page(pixels).grey).ravel()
+        return any(
+            abs(np.corrcoef(small, copy.ravel())[0, 1]) > _LIKENESS
+            for copy in copies
+            if copy.shape == shape
+        )
+
+    return [page for page in pages if not is_thumbnail(page.pixels)]
+
+
+def _displayed(image: Image.Image, number: int) -> np.ndarray:
+    image.seek(number)
+    frame = ImageOps.exif_transpose(image)
+    return np.asarray(frame if _is_grey(frame) else frame.convert("RGBA"))
+
+
+def _inverted(pixels: np.ndarray) -> np.ndarray:
+    return _white(pixels) - pixels.astype(float)
+
+
+def _white(pixels: np.ndarray) -> int:
+    """Masks are saved as 0 and 1, or as 0 and 255, whatever their type."""
+    return next((top for top in (1, 255) if not np.any(pixels > top)), 65_535)
 
 
 def _is_grey(frame: Image.Image) -> bool:
     return frame.mode[0] in "IF" or (frame.mode == "L" and not frame.has_transparency_data)
 
 
-def _require_small(path: Path, pixels: int, pages: int) -> None:
-    if pixels > MAX_PAGE_PIXELS or pixels * pages > MAX_FILE_PIXELS:
+def _require_small(path: Path, pixels: list[int]) -> None:
+    if max(pixels) > MAX_PAGE_PIXELS or sum(pixels) > MAX_FILE_PIXELS:
         raise InputError(
-            f"{path} has {pages:,} × {pixels:,} pixels. The limits are {MAX_PAGE_PIXELS:,} a page "
-            f"and {MAX_FILE_PIXELS:,} a file: crop it."
+            f"{path} has {len(pixels):,} × {max(pixels):,} pixels. The limits are "
+            f"{MAX_PAGE_PIXELS:,} a page and {MAX_FILE_PIXELS:,} a file: crop it."
         )
 
 
 def _page(pixels: np.ndarray) -> _Page:
     if pixels.ndim == 2:
-        # Masks are saved as 0 and 1, or as 0 and 255, whatever their type.
-        white = next((top for top in (1, 255) if not np.any(pixels > top)), 65_535)
-        return _Page(pixels.astype(float), white)
-    if pixels.dtype != np.uint8:
-        raise InputError("Colour images need 8 or 16 bits a channel. Save this one as PNG.")
+        return _Page(pixels.astype(float), _white(pixels))
     clear = np.where(pixels[..., 3] < 128, np.nan, 0)
     if np.all((pixels[..., :3] == pixels[..., :1]).all(-1) | np.isnan(clear)):
         return _Page(pixels[..., 0] + clear, 255)

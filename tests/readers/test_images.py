@@ -94,3 +94,52 @@ def test_unreadable_files_are_named(tmp_path):
     Image.new("1", (10_000, 10_000)).save(tmp_path / "huge.png")
     with pytest.raises(InputError, match="crop it"):
         read_image(tmp_path / "huge.png")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"compression": "zlib"}, {"metadata": None}, {"software": "mine"}, {"ome": True}],
+)
+def test_a_boolean_array_comes_back_as_it_was_saved(tmp_path, options):
+    tifffile.imwrite(path := tmp_path / "mask.tif", SOLID, **options)
+    np.testing.assert_array_equal(read_image(path), SOLID)
+    np.testing.assert_array_equal(read_image(path, 0), ~SOLID)
+    with pytest.raises(InputError, match="1 for True"):
+        read_image(path, "black")
+
+
+def test_any_other_tiff_in_which_zero_is_white_is_read_as_displayed(tmp_path):
+    save(tmp_path / "scan.tif", SOLID, compression="group4", tiffinfo={262: 0})
+    for dtype, white in ("u2", 65535), ("f4", 1), ("f8", 1):
+        pixels = np.rot90(~SOLID * white).astype(dtype)
+        options = {"photometric": "miniswhite", "extratags": [(274, "H", 1, 6)]}
+        tifffile.imwrite(tmp_path / f"{dtype}.tif", pixels, **options)
+    np.testing.assert_array_equal(list(read_images(tmp_path).values()), [SOLID] * 4)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+@pytest.mark.parametrize("marked", [0, 1])
+def test_a_thumbnail_is_no_image_and_another_small_page_is(tmp_path, dtype, marked):
+    large = np.random.default_rng(2).random((64, 96)) < 0.6
+    with tifffile.TiffWriter(path := tmp_path / "pages.tif") as tiff:
+        tiff.write(large[::4, ::4].astype(dtype), subfiletype=marked)
+        tiff.write(large.astype(dtype))
+        tiff.write(large[:16, :24].astype(dtype))
+    first, second = read_images(path).values()
+    np.testing.assert_array_equal(first, large)
+    np.testing.assert_array_equal(second, large[:16, :24])
+
+
+def test_a_cameras_preview_is_no_image(tmp_path):
+    preview = Image.fromarray(GREY[::2, ::2])
+    path = save(tmp_path / "photo.jpg", GREY, format="MPO", save_all=True, append_images=[preview])
+    np.testing.assert_array_equal(read_image(path, ">128"), SOLID)
+
+
+@pytest.mark.parametrize(
+    "options", [{"imagej": True, "truncate": True}, {"volumetric": True, "tile": (16, 16)}]
+)
+def test_a_stack_under_one_header_is_read_whole(tmp_path, options):
+    stack = np.stack([np.roll(SOLID, shift) for shift in range(5)])
+    tifffile.imwrite(path := tmp_path / "stack.tif", stack.astype("u1"), **options)
+    np.testing.assert_array_equal(list(read_images(path).values()), stack)
