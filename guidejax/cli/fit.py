@@ -27,7 +27,7 @@ def fit(
     seed: shared.Seed = 0,
     force: shared.Force = False,
 ) -> None:
-    """Learn from runs how a design gives its curve. The reliability plot is written beside the model."""
+    """Learn the curves of designs from runs. The reliability plot is written beside the model."""
     picture = output.parent / f"{output.stem}-reliability.png"
     check_files(output, picture, overwrite=force, inputs=runs_inputs(runs, layout))
     import guidejax as gj
