@@ -141,7 +141,15 @@ def read_dataset(
         failed_designs = None if whole.all() else design_values(table.take(~whole), chosen or [])
     tied = replicate_groups(table, grouping, chosen) if chosen else None
     return _dataset(
-        table.source, designs, failed_designs, responses, points, names, table.notes, tied
+        table.source,
+        designs,
+        failed_designs,
+        responses,
+        points,
+        names,
+        table.notes,
+        tied,
+        is_named=parameters is not None,
     )
 
 
@@ -194,7 +202,9 @@ def _from_arrays(
     points, responses = on_one_grid(str(path), found, grid, fill, notes)
     names = [f"index {index}" for index in range(len(designs))]
     failed = designs[~np.isfinite(responses).all(1)]
-    return _dataset(str(path), designs, failed, responses, points, names, notes)
+    return _dataset(
+        str(path), designs, failed, responses, points, names, notes, is_named=parameters is not None
+    )
 
 
 def _dataset(
@@ -206,6 +216,8 @@ def _dataset(
     names: list[str],
     notes: list[str],
     groups: np.ndarray | None = None,
+    *,
+    is_named: bool,
 ) -> Dataset:
     """The runs that have a whole curve and every parameter; the rest are counted and named."""
     whole = np.isfinite(responses).all(1)
@@ -230,4 +242,12 @@ def _dataset(
             )
     kept = whole & stated
     groups = None if groups is None else groups[kept]
-    return Dataset(designs[kept], responses[kept], grid, groups=groups, failed=failed, notes=notes)
+    return Dataset(
+        designs[kept],
+        responses[kept],
+        grid,
+        parameters=list(designs) if is_named else None,
+        groups=groups,
+        failed=failed,
+        notes=notes,
+    )

@@ -162,3 +162,12 @@ def test_numbers_that_count_each_designs_repeats_are_no_groups(saved):
     table = runs(sample=range(1, 7)).assign(a=np.repeat([0.1, 0.4, 0.5, 0.9], 6))
     data = read_dataset(saved(table.to_csv(index=False)))
     assert data.groups.tolist() == np.repeat(range(4), 6).tolist()
+
+
+def test_named_parameters_are_kept_though_they_follow_from_others(saved):
+    table = runs(80, b=np.random.default_rng(1).random(80).round(4))
+    table.insert(2, "mass", (1 + table.a) * (1 + table.b))
+    path = saved(table.to_csv(index=False))
+    with pytest.warns(UserWarning, match="mass"):
+        assert list(read_dataset(path).designs) == ["b", "a"]
+    assert list(read_dataset(path, parameters="b:mass").designs) == ["b", "a", "mass"]
