@@ -197,7 +197,8 @@ def _decode_tiff(path: Path) -> list[_Decoded]:
             _require_small(path, [pages[0].size] * (tiff.series[0].size // pages[0].size))
             return _planes(pages[0], tiff.series[0].asarray())
         try:
-            image = stack.enter_context(Image.open(path))
+            # Given a name, Pillow 11 maps the file into memory and scrambles a page that is turned.
+            image = stack.enter_context(Image.open(stack.enter_context(path.open("rb"))))
         except UnidentifiedImageError:  # Pillow has no 64-bit pixels, as NumPy's labels have.
             image = None
         decoded = []
