@@ -9,23 +9,24 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import partial
-from inspect import getattr_static
+from inspect import getattr_static, isroutine
 from numbers import Number
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from guidejax.loop.command import Command
 
 MOST_PARTS = 100_000
-MOST_BYTES = 2**24  # Of each file. A script is read whole, and a large program only so far.
+MOST_BYTES = 2**24  # Of each file or array.
 PLAIN = str, bytes, Number, np.bool_, PurePath, Enum, range, type(None)
 LIBRARIES = (
     sysconfig.get_path("stdlib"),
@@ -64,7 +65,7 @@ def _parts(whole: Any) -> Iterator[Any]:
         yield from (whole.__func__, whole.__self__)
     elif isinstance(whole, FunctionType) and _is_own(whole.__code__.co_filename):
         yield from (whole.__code__, whole.__defaults__, whole.__kwdefaults__, *_referred(whole))
-    elif isinstance(whole, Mapping):
+    elif isinstance(whole, dict):
         yield from whole.items()
     elif isinstance(whole, list | tuple):
         yield from whole
@@ -76,13 +77,17 @@ def _parts(whole: Any) -> Iterator[Any]:
         yield whole.__qualname__
         for base in filter(_is_own_class, whole.__mro__):
             yield {name: v for name, v in vars(base).items() if name != "__module__"}
-    elif hasattr(type(whole), "__array__"):
-        array = np.asarray(whole)
+    elif isinstance(whole, np.ndarray | jax.Array):  # Other arrays may have to be computed or read.
+        array = np.asarray(whole).flat[: MOST_BYTES // whole.dtype.itemsize]
         yield array.tolist() if array.dtype == object else hashlib.sha256(array.tobytes()).digest()
+    elif isinstance(whole, staticmethod | classmethod | property):
+        yield whole.fget if isinstance(whole, property) else whole.__func__
     elif _is_own_class(type(whole)) or type(whole).__name__.endswith("Namespace"):
         yield from (type(whole), getattr(whole, "__dict__", None))
     else:  # A library's, which is known by its name and by any function that it wraps.
-        yield from (getattr(whole, name, None) for name in ("__name__", "__wrapped__", "fget"))
+        # Nothing else is asked of it, since it may pass every question on to another program.
+        yield whole.__name__ if isroutine(whole) or isinstance(whole, np.ufunc) else None
+        yield getattr_static(whole, "__wrapped__", None)
 
 
 def _referred(function: FunctionType) -> Iterator[Any]:

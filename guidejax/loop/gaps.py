@@ -7,7 +7,7 @@ that changes pace for a stretch, and an adaptive mesh have long steps too, but i
 from itertools import groupby
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 ROUNDING = 0.15  # Of a step: how far x may have moved when it was rounded for a file.
 EXACT = 0.02  # Of a step: how far if it was written to enough digits.
@@ -42,15 +42,25 @@ def _holes(grid: Float[np.ndarray, " k"], x: Points, slack: Float[np.ndarray, " 
     """Which of the steps of x pass over points that were meant to be there."""
     place = _nearest(grid, x)
     if (abs(grid[place] - x) <= slack[place]).all() and (strides := np.diff(place)).all():
-        # Every second or third point, say, and then the last.
-        paces = strides[:-1] if strides[-1] < strides[0] else strides
-        is_coarser = len(paces) > 1 and paces.min() > 1 and np.ptp(paces) <= 1
-        unit = np.gcd.reduce(strides) if len(strides) > 1 else 1
-        return _skips(strides / unit) & (not is_coarser)
+        return _holes_in_the_runs_grid(strides)
     for coordinate in (x, np.log(x)) if x[0] > 0 else (x,):
         if (multiples := _even_sweep(np.diff(coordinate))) is not None:
-            return _skips(multiples)
+            return _skips(multiples) & (not _is_bisected(multiples))
     return _outsized(np.diff(x))
+
+
+def _holes_in_the_runs_grid(strides: Int[np.ndarray, " m-1"]) -> StepFlags:
+    """A solver that keeps to these points is likely to aim at them all, so less is excused."""
+    # Every second or third point, say, and then the last.
+    paces = strides[:-1] if strides[-1] < strides[0] else strides
+    is_coarser = len(paces) > 1 and paces.min() > 1 and np.ptp(paces) <= 1
+    # Single lost points often look like a mesh that was halved only once.
+    if is_coarser or (strides.max() > 2 and _is_bisected(strides)):
+        return np.zeros(len(strides), bool)
+    single = strides == 1
+    amid_whole_stretches = (np.cumsum(single) > 0) & (np.cumsum(single) < single.sum()) & ~single
+    unit = np.gcd.reduce(strides) if len(strides) > 1 else 1
+    return amid_whole_stretches | _skips(strides / unit)
 
 
 def _even_sweep(steps: Points) -> Points | None:
@@ -68,10 +78,8 @@ def _even_sweep(steps: Points) -> Points | None:
 
 
 def _skips(multiples: Points) -> StepFlags:
-    """The long steps of an even sweep, unless they are a slower pace or a bisected mesh."""
+    """The long steps of an even sweep, unless they are a slower pace."""
     long = multiples > 1
-    if _is_bisected(multiples):
-        return np.zeros_like(long)
     paces, counts = np.transpose([(pace, len(list(run))) for pace, run in groupby(multiples)])
     is_meant = counts >= OWN_PACE
     # A finer stretch may leave little of the sweep's own pace before it or after it.

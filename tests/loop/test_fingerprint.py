@@ -3,6 +3,8 @@ import subprocess
 import sys
 from functools import partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -49,6 +51,20 @@ def test_it_is_the_same_in_a_new_process_and_after_a_comment(tmp_path):
 )
 def test_it_follows_the_values_and_the_code_that_a_function_refers_to(edit):
     assert of(SOURCE.replace(*edit)) != of(SOURCE)
+
+
+def test_it_sees_through_jit_and_asks_nothing_of_a_proxy():
+    class Engine:
+        __module__ = "subprocess"
+
+        def __getattr__(self, name):
+            pytest.fail(f"{name} was passed on to the engine.")
+
+    def solver(scale, engine):
+        return jax.jit(lambda design: engine.solve(scale * design))
+
+    engine = Engine()
+    assert len({fingerprint(solver(jnp.full(2, scale), engine)) for scale in (1, 1, 2)}) == 2
 
 
 def test_it_tells_bound_arguments_and_library_functions_apart():
