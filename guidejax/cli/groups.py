@@ -56,6 +56,7 @@ class RunsFile(CurveFile):
     parameters: Annotated[str | None, optional("Their columns, as a,b or first:last.")]
     response: Annotated[str | None, optional("The curve's columns, or their prefix.")]
     categorical: Annotated[str | None, optional("Parameters whose numbers are labels.")]
+    groups: Annotated[str | None, optional("The column that ties replicates together.")]
     run: Annotated[str | None, optional("The column that names each run or its file.")]
     curves: Annotated[Path | None, optional("A folder of one curve a run, or a table.")]
     grid: Annotated[str | None, optional("Resample the curves to FIRST:LAST:POINTS.")]

@@ -134,3 +134,13 @@ def test_output_survives_a_windows_code_page(command, files, runs, monkeypatch, 
     stream.seek(0)
     text = stream.read()
     assert (shown in text, text.count("\\u")) == (True, shown.count("\\u"))
+
+
+def test_groups_reach_the_fit(command, files, runs, monkeypatch):
+    def fit(data, *_, **__):
+        raise gj.InputError(f"{len(set(data.groups))} groups of {', '.join(data.space.names)}.")
+
+    monkeypatch.setattr(gj, "fit", fit)
+    runs.to_pandas().assign(melt=np.arange(120) // 4).to_csv("runs.csv", index=False)
+    _, _, err = command("fit", "runs.csv", "--groups", "melt", "-o", "own.gjx")
+    assert "30 groups of x1, x2, x3." in err
