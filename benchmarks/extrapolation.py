@@ -4,15 +4,15 @@ For nacre these are random laws out to mean ± 4σ. A table of runs is cut inste
 from the middle 60% of some parameters' ranges, and is scored on the rest.
 """
 
-import jax
+from dataclasses import replace
+
 import numpy as np
-import pandas as pd
 
 import guidejax as gj
 from benchmarks.harness import arguments, show
 from guidejax import nacre
-from guidejax.model import extrapolation
 from guidejax.model.bands import practice_bands
+from guidejax.model.extrapolation import UNMEASURED
 from guidejax.model.model import score_each
 
 
@@ -34,7 +34,7 @@ def cut_case(data, names):
 
 
 def score(model, designs, curves):
-    truth, means = ((y - model.centre) / model.scale for y in (curves, model.predict(designs).mean))
+    truth, means = map(model.standardise, (curves, model.predict(designs).mean))
     rows, band = practice_bands(means, truth - means, model.scale, 4000, np.random.default_rng(0))
     claims = score_each(model.forecaster, model.offsets(designs)[rows], band)
     outcomes = band.contains(truth[rows])
@@ -53,13 +53,19 @@ def main(argv=None):
     if options.data:
         data = gj.read_dataset(options.data)[:1500]
         cases |= {f"airfoil, {', '.join(c)}": cut_case(data, c) for c in (["aoa_deg"], [*"mpt"])}
-    rows, rates = [], (extrapolation.GROWTH, extrapolation.SURPRISE)
-    for label, pair in {"without": (0, 0), "with": rates}.items():
-        if pair == rates or not options.quick:
-            extrapolation.GROWTH, extrapolation.SURPRISE = pair
-            jax.clear_caches()
-            rows += [{"runs": name, "added doubt": label, **score(*c)} for name, c in cases.items()]
-    show(pd.DataFrame(rows).sort_values("runs", kind="stable"))
+    rows = []
+    for name, (model, *runs) in cases.items():
+        extent = model.forecaster.extent
+        doubts = {
+            "measured": extent,
+            "cautious rates alone": replace(extent, **UNMEASURED._asdict()),
+            "none": replace(extent, growth=0.0, surprise=0.0, reach=1e6),
+        }
+        for label in list(doubts)[: 1 if options.quick else None]:
+            forecaster = replace(model.forecaster, extent=doubts[label])
+            figures = score(replace(model, forecaster=forecaster), *runs)
+            rows.append({"runs": name, "added doubt": label, **figures})
+    show(rows)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 from sklearn.model_selection import KFold
 from sklearn.neural_network import MLPRegressor
 
@@ -34,11 +34,19 @@ def forest(x, y, new, rng):
 
 
 def gaussian_process(x, y, new, rng):
-    """On the principal components that hold 99.9% of the variance, with a length a feature."""
+    """On principal components, with a length a feature, in the better of two scalings."""
     pca = PCA(0.999).fit(y)
-    kernel = ConstantKernel() * RBF(np.full(x.shape[1], 2.0)) + WhiteKernel(0.01)
-    process = GaussianProcessRegressor(kernel, normalize_y=True).fit(x, pca.transform(y))
-    mean, std = (v.reshape(len(new), 1, -1) for v in process.predict(new, return_std=True))
+    scores = pca.transform(y)
+
+    def fitted(unit):
+        kernel = ConstantKernel() * Matern(np.full(x.shape[1], 2.0), nu=2.5) + WhiteKernel(0.01)
+        process = GaussianProcessRegressor(kernel).fit(x, scores / unit)
+        inverse = np.linalg.inv(process.kernel_(x))
+        left_out = unit * process.alpha_.reshape(scores.shape) / inverse.diagonal()[:, None]
+        return np.linalg.norm(left_out), process, unit
+
+    _, process, unit = min(map(fitted, (scores.std(0), scores.std())), key=lambda fit: fit[0])
+    mean, std = (unit * v.reshape(len(new), 1, -1) for v in process.predict(new, return_std=True))
     scores = mean + std * rng.normal(size=(len(new), SAMPLES, mean.shape[-1]))
     return pca.inverse_transform(mean[:, 0]), scores @ pca.components_ + pca.mean_
 
@@ -57,10 +65,19 @@ def networks(x, y, new, rng):
     return mean, mean[:, None] + rng.choice(np.concatenate(errors), SAMPLES)
 
 
+def features(train, test):
+    table = pd.get_dummies(pd.concat([train.designs, test.designs])).to_numpy(float)
+    return np.split((table - table.mean(0)) / table.std(0), [len(train)])
+
+
+def split(data, seed):
+    rows = np.random.default_rng(seed).permutation(len(data))[:1000]
+    return [data[part] for part in np.split(rows, [int(0.8 * len(rows))])]
+
+
 def peer(method):
     def run(train, test, targets, seed):
-        table = pd.get_dummies(pd.concat([train.designs, test.designs])).to_numpy(float)
-        x, new = np.split((table - table.mean(0)) / table.std(0), [len(train)])
+        x, new = features(train, test)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             mean, samples = method(x, train.responses, new, np.random.default_rng(seed))
         return mean, [target.contains(samples).mean(1) for target in targets]
@@ -89,9 +106,7 @@ METHODS = {
 
 
 def score(method, data, seed):
-    rng = np.random.default_rng(seed)
-    rows = rng.permutation(len(data))[:1000]
-    train, test = (data[part] for part in np.split(rows, [int(0.8 * len(rows))]))
+    train, test = split(data, seed)
     tolerance = np.quantile(pdist(train.responses, "chebyshev"), 0.1)
     targets = [gj.Target(curve, tolerance) for curve in train.responses[:60]]
     (mean, claims), seconds = timed(method, train, test, targets, seed)

@@ -10,20 +10,19 @@ import guidejax as gj
 
 
 class Simulator(NamedTuple):
-    """`noise` gives the standard deviation of each design's measurement error, if it has any."""
+    """`tolerance` is a band that a user might ask for, and `noise` draws measurement errors."""
 
     curves: Callable
     parameters: int
     grid: np.ndarray
     runs: int
+    tolerance: float | str = "4%"
     noise: Callable | None = None
 
     def __call__(self, designs, rng):
         designs = np.asarray(designs, float).reshape(-1, self.parameters)
         curves = self.curves(designs, self.grid)
-        if self.noise is None:
-            return curves
-        return curves + self.noise(designs, rng) * np.ones_like(curves)
+        return curves if self.noise is None else curves + self.noise(designs, curves.shape, rng)
 
     def dataset(self, seed=0, runs=None):
         rng = np.random.default_rng(seed)
@@ -102,28 +101,84 @@ def ring_down(designs, t):
     return (1 + a) * np.exp(-(1 + 2 * c) * t) * np.cos((5 + 4 * w) * t) + (2 * b - 1) * t
 
 
-def _spectrometer_noise(designs, rng):
-    return 0.02 * rng.normal(size=(len(designs), 1)) + 0.01 * rng.normal(size=(len(designs), 60))
+def microring(designs, detuning):
+    """The through port of a ring resonator: a comb of notches."""
+    length, coupling, loss, tilt = designs.T[..., None]
+    phase = 2 * np.pi * (2.2 + 0.5 * length) * (1 + detuning)
+    through, kept = 0.6 + 0.25 * coupling, 0.7 + 0.25 * loss
+    turn = kept * np.exp(1j * phase)
+    return abs((through - turn) / (1 - through * turn)) ** 2 * (1 - 0.3 * tilt * detuning)
 
 
-def _growing_noise(designs, rng):
+def step_response(designs, t):
+    """A servo with a dead time and a slow tail."""
+    delay, speed, damping, share, lag = designs.T[..., None]
+    late, omega, zeta = np.maximum(t - 0.5 - 2 * delay, 0), 2 + 2.5 * speed, 0.12 + 0.4 * damping
+    root = np.sqrt(1 - zeta**2)
+    ringing = np.exp(-zeta * omega * late) * np.sin(root * omega * late + np.arccos(zeta)) / root
+    return 1 - (1 - 0.3 * share) * ringing - 0.3 * share * np.exp(-late / (1 + 3 * lag))
+
+
+def diffraction(designs, degrees):
+    """Three pseudo-Voigt lines of a tetragonal powder."""
+    a, c, size, shape, texture = designs.T[..., None]
+    a, c, total = 3.9 + 0.3 * a, 3.7 + 0.5 * c, 0.05
+    lines = (a**-2 + c**-2, 1), (2 / a**2 + c**-2, 0.3 + 0.4 * texture), (4 / a**2, 0.6)
+    for inverse_square, height in lines:
+        place = 2 * np.degrees(np.arcsin(0.77 * np.sqrt(inverse_square)))
+        apart = ((degrees - place) / (0.35 + 0.35 * size)) ** 2
+        total = total + height * (shape / (1 + apart) + (1 - shape) * 2**-apart)
+    return total
+
+
+def casting(designs, seconds):
+    """A melt cools, stays at its freezing point for a while, and cools on."""
+    superheat, rate, latent, freezing = designs.T[..., None]
+    rate, freezing = 0.004 + 0.006 * rate, 520 + 120 * freezing
+    onset = np.log(1 + (40 + 160 * superheat) / freezing) / rate
+    end = onset + (0.25 + 0.4 * latent) / rate
+    return freezing * np.exp(
+        -rate * (np.minimum(seconds - onset, 0) + np.maximum(seconds - end, 0))
+    )
+
+
+def _offset_and_scatter(offset, scatter):
+    def noise(designs, shape, rng):
+        return offset * rng.normal(size=(shape[0], 1)) + scatter * rng.normal(size=shape)
+
+    return noise
+
+
+def _growing_noise(designs, shape, rng):
     """It grows fifteenfold with the last parameter, which does nothing else."""
-    shared, own = rng.normal(size=(len(designs), 1)), rng.normal(size=(len(designs), 30))
-    return 0.008 * 15 ** designs[:, -1:] * (shared + 0.4 * own)
+    return 15 ** designs[:, -1:] * _offset_and_scatter(0.008, 0.0032)(designs, shape, rng)
 
 
-SIMULATORS = {
+def _first_four(designs, t):
+    return ring_down(designs[:, :4], t)
+
+
+# The default surrogate was tuned with these in view.
+TUNED_ON = {
     "resonances": Simulator(resonances, 5, np.linspace(0, 1, 200), 300),
     "chain": Simulator(chain, 8, np.linspace(0.2, 2.6, 150), 500),
-    "filter": Simulator(band_pass, 10, np.geomspace(40, 250, 121), 600),
-    "airfoil lift": Simulator(airfoil_lift, 16, np.arange(-5.0, 15.5), 500),
+    "filter": Simulator(band_pass, 10, np.geomspace(40, 250, 121), 600, 0.5),
+    "airfoil lift": Simulator(airfoil_lift, 16, np.arange(-5.0, 15.5), 500, 0.025),
     "coating": Simulator(coating, 6, np.linspace(400, 900, 100), 400),
-    "noisy spectra": Simulator(absorbance, 4, np.linspace(0, 1, 60), 60, _spectrometer_noise),
-    "growing noise": Simulator(
-        lambda designs, t: ring_down(designs[:, :4], t),
-        5,
-        np.linspace(0, 1, 30),
-        300,
-        _growing_noise,
+    "noisy spectra": Simulator(
+        absorbance, 4, np.linspace(0, 1, 60), 60, 0.1, _offset_and_scatter(0.02, 0.01)
+    ),
+    "growing noise": Simulator(_first_four, 5, np.linspace(0, 1, 30), 300, 0.06, _growing_noise),
+}
+# These were first run once the tuning was over.
+UNSEEN = {
+    "microring": Simulator(microring, 4, np.linspace(0, 1, 256), 250),
+    "step response": Simulator(step_response, 5, np.linspace(0, 10, 80), 150),
+    "diffraction": Simulator(
+        diffraction, 5, np.linspace(28, 49, 300), 250, "8%", _offset_and_scatter(0.005, 0.008)
+    ),
+    "casting": Simulator(
+        casting, 4, np.r_[0:100:4, 100:401:15].astype(float), 100, 15, _offset_and_scatter(3, 1)
     ),
 }
+SIMULATORS = TUNED_ON | UNSEEN

@@ -34,6 +34,7 @@ from .search.pso import PSO as PSO
 from .surrogates.base import Moments as Moments
 from .surrogates.base import Predictor as Predictor
 from .surrogates.base import Surrogate as Surrogate
+from .surrogates.field import NeuralField as NeuralField
 from .surrogates.gp import GP as GP
 from .surrogates.lstm import LSTM as LSTM
 from .surrogates.mlp import MLP as MLP

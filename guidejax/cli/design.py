@@ -81,7 +81,7 @@ def design(
         try:
             wanted.append(target.crop(model.grid[0], model.grid[-1]) if crop else target)
             lines.append(f"{label}: {describe_band(wanted[-1].on(model.grid), model.grid)}.")
-            model.band(wanted[-1])
+            model.limits(wanted[-1])
         except InputError as error:
             raise InputError(f"{label}: {error}" if many else str(error)) from None
     if leads:
@@ -133,6 +133,8 @@ def _read(
 
 def describe_band(band: "Band", grid: "np.ndarray") -> str:
     asked = grid[band.binding]
+    if not len(asked):
+        return "asked only between the points of the curves"
     widths = ((band.upper - band.lower) / 2)[band.binding]
     closed = widths[widths < float("inf")]
     ends = dict.fromkeys(f"±{end(closed):.4g}" for end in (min, max)) if len(closed) else {}

@@ -4,6 +4,8 @@ Far from a band, the likeliest design is often just the one that the model knows
 nearest miss has a search of its own, for the design that needs the band widened least.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +32,7 @@ class Nearness(eqx.Module):
 
     posterior: Posterior
     scale: Float[Array, " places"]
-    least_log_survival: Float[Array, ""]
+    least_log_survival: Float[Any, ""]
 
     def __call__(self, cube: Float[Array, " free"]) -> Float[Array, ""]:
         chart = self.posterior.chart

@@ -105,7 +105,7 @@ def _solve_many(request: Request, named: dict[Any, Target]) -> list[Solution]:
     targets, bands = list(named.values()), []
     for name, target in named.items():
         try:
-            bands.append(request.model.band(target))
+            bands.append(request.model.limits(target))
         except InputError as error:
             raise InputError(f"Target {name!r}: {error}") from None
     if not 1 < processes() <= len(targets):

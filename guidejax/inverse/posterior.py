@@ -116,7 +116,7 @@ def posterior_on(model: Model, target: Target, space: Space, points: int) -> Pos
     shift = space.origin - model.space.origin
     chart = Chart.of(space)
     draw(chart, 1, np.random.default_rng(0))  # An empty space is refused here.
-    return Posterior(model.forecaster, *model.band(target), chart, shift, points)
+    return Posterior(model.forecaster, *model.limits(target), chart, shift, points)
 
 
 def to_free(cube: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n free"]:

@@ -13,7 +13,7 @@ from guidejax.problem.target import Target
 def probability(model: Model, target: Target, designs: Any) -> Float[np.ndarray, " n"]:
     """For each design, inside the model's space or not, the number that `design` reports."""
     require_model(model)
-    return model.probability(model.band(target), model.offsets(designs))
+    return model.probability(model.limits(target), model.offsets(designs))
 
 
 def require_model(model: object) -> None:

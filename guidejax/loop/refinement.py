@@ -92,6 +92,8 @@ def refine(
             known, grown = len(grown), campaign.data
             if len(grown) > known:
                 training = train(grown, surrogate, seed, training)
+            else:
+                training = training.with_failures(grown)
         settings = {"budget": int(budget), "batch": int(batch), "extrapolate": bool(extrapolate)}
         return conclude(campaign, training.model, target, space, settings | {"seed": int(seed)})
 

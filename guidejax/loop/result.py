@@ -10,10 +10,11 @@ from jaxtyping import Float
 from guidejax.inverse.result import Result
 from guidejax.loop.campaign import Campaign
 from guidejax.model.model import Model
+from guidejax.problem.band import Limits
 from guidejax.problem.columns import with_columns
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
-from guidejax.problem.target import Band, Target
+from guidejax.problem.target import Target
 from guidejax.storage.files import FilePath
 
 
@@ -57,13 +58,13 @@ def conclude(
     campaign: Campaign, model: Model, target: Target, space: Space, settings: dict[str, Any]
 ) -> Refinement:
     runs, vectors, curves, data = campaign.runs, campaign.vectors, campaign.curves, campaign.data
-    band, designs = target.on(data.grid), space.frame(vectors)
-    miss = band.miss(curves).max(1)
+    limits, designs = target.limits(data.grid), space.frame(vectors)
+    miss = limits.miss(curves).max(1)
     # A journal may hold runs from a wider space, and a rerun confirms no further design.
     inside = space.contains(designs)
     confirmed = np.flatnonzero((miss == 0) & inside)
     confirmed = confirmed[np.unique(vectors[confirmed], axis=0, return_index=True)[1]]
-    probability = model.probability(model.band(target), vectors[confirmed] - model.space.origin)
+    probability = model.probability(model.limits(target), vectors[confirmed] - model.space.origin)
     order = np.argsort(-probability, kind="stable")
     confirmed, probability = confirmed[order], probability[order]
     columns = {
@@ -80,7 +81,7 @@ def conclude(
         "replayed": campaign.replayed,
     }
     found = space.frame(vectors[confirmed])
-    nearest, shortfall = _nearest_run(data, band, space)
+    nearest, shortfall = _nearest_run(data, limits, space)
     message = _summary(campaign, target, counts, settings["budget"]) + shortfall * (not len(found))
     if elsewhere := ((miss == 0) & ~inside).sum():
         message += f" {elsewhere} run(s) met the target outside the present bounds or constraints."
@@ -122,15 +123,16 @@ def _summary(campaign: Campaign, target: Target, counts: dict[str, int], budget:
     return " ".join(sentences)
 
 
-def _nearest_run(data: Dataset, band: Band, space: Space) -> tuple[pd.DataFrame, str]:
+def _nearest_run(data: Dataset, limits: Limits, space: Space) -> tuple[pd.DataFrame, str]:
     """The design whose curve came nearest, in the space if any is, and what it lacks."""
-    misses = band.miss(data.responses)
+    misses = limits.miss(data.responses)
     row = np.lexsort([misses.max(1), ~space.contains(data.designs)])[0]
     nearest, point = data[row].designs, misses[row].argmax()
     if not misses[row, point]:
         return nearest, ""
+    x = limits.between.extend(data.grid)[point]
     return nearest, (
         f" The closest run misses the band by {misses[row, point]:.3g}, at x = "
-        f"{data.grid[point]:.4g}. A tolerance wider by that much would let it through, and wider "
+        f"{x:.4g}. A tolerance wider by that much would let it through, and wider "
         "bounds or a larger budget may get nearer."
     )

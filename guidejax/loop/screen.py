@@ -26,7 +26,7 @@ class Screen(NamedTuple):
     def of(cls, data: Dataset, target: Target, fill: float | None) -> "Screen":
         seen = [data.responses.min(), data.responses.max(), *target.curve]
         seen += [] if fill is None else [fill]
-        return cls(data.grid, min(seen), max(seen), fill, target.on(data.grid).binding)
+        return cls(data.grid, min(seen), max(seen), fill, target.limits(data.grid).needed)
 
     def __call__(self, curve: Float[np.ndarray, " k"]) -> Outcome:
         given = ~np.isnan(curve)

@@ -15,6 +15,7 @@ from guidejax.gaussian.covariance import LowRank
 from guidejax.model.bands import Trials
 from guidejax.model.forecast import Forecast, Scoring, log_odds
 from guidejax.model.pivots import choose_pivots
+from guidejax.model.sizing import branch_errors, fit_gains, typical_errors
 from guidejax.problem.band import Band
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.trees import stored_as
@@ -24,8 +25,9 @@ RANK = 20
 LEAST_NUGGET = 0.004
 MAX_PIVOTS = 64
 POINTS = 64
-TUNING_POINTS = 256  # Of a longer curve, about so many are enough to tune and to choose on.
-OUTLIER = 8  # In σ. Past this, an error's size no longer counts in full.
+TUNING_POINTS = 256  # Of a longer curve, about so many are enough to tune on.
+# On the logarithms of `gains`. The moments are already sized, and the floor guards against that.
+GAIN_BOUNDS = [(-1.0, 1.0), (-1.0, 1.0), (-3.0, 1.0)]
 
 
 @stored_as("calibration")
@@ -103,23 +105,27 @@ def _score(
     return forecast.log_probability(Band(*trial.band), points, joined)
 
 
+def calibrate(
+    held: HeldOut, correlation: np.ndarray | None, half: Bool[np.ndarray, " n"], least_pivots: int
+) -> tuple[Calibration, Float[np.ndarray, " m"]]:
+    """The calibration, and each practice band's claim by one made on the other half of the runs."""
+    first = with_pivots(size_errors(held, correlation), held, least_pivots)
+    claims = np.empty(len(held.trials.rows))
+    for side in (half, ~half):
+        other = held.only(~side)
+        own = fit_bands(replace(size_errors(other, correlation), scoring=first.scoring), other)
+        claims[side[held.trials.rows]] = np.exp(held.only(side).log_probabilities(own))
+    return fit_bands(first, held), claims
+
+
 def size_errors(held: HeldOut, correlation: np.ndarray | None) -> Calibration:
     """A first calibration, point by point: the errors' size and their correlation."""
     rows, varies = np.unique(held.trials.rows), held.scale > 0
     moments = jax.tree.map(lambda leaf: np.asarray(leaf, float)[rows], held.moments)
-    errors = held.errors[rows] * varies
-    if moments.jump is not None:  # It is the error within a branch that is sized.
-        size, log_odds = moments.jump
-        errors += size * expit(log_odds) * varies
-        taken = log_odds + (abs(errors) - abs(errors - size)) / (moments.std + abs(size) / 8) > 0
-        errors -= taken * size * varies
-    floor = np.maximum(np.quantile(abs(errors), 0.75, axis=0), 1e-4)
+    errors = branch_errors(held.responses[rows], moments) * varies
+    floor = typical_errors(errors)
     parts = np.stack(np.broadcast_arrays(moments.std**2, (moments.spread**2).sum(1), floor**2))
-    columns = np.flatnonzero(varies)[:: -(-varies.sum() // 256)]
-    scale = held.scale[columns] / held.scale.max()
-    gains = _gains(
-        (errors[:, columns] * scale).ravel(), (parts[..., columns] * scale**2).reshape(3, -1)
-    )
+    gains = fit_gains(errors, parts, held.scale, GAIN_BOUNDS)
 
     def using(curves: np.ndarray) -> Calibration:
         scoring = _scoring(min(len(varies), 8), 0.35)
@@ -189,26 +195,6 @@ def log_loss(odds: Float[np.ndarray, " m"], outcomes: Bool[np.ndarray, " m"]) ->
 
 def _scoring(pivots: int, tails: float, slope: float = 1, intercept: float = 0) -> Scoring:
     return Scoring(pivots, *(np.array(value, np.float32) for value in (tails, slope, intercept)))
-
-
-def _gains(errors: Float[np.ndarray, " m"], parts: Float[np.ndarray, "3 m"]) -> np.ndarray:
-    # Where a curve is all but certain, no band is decided, and the size of the error is moot.
-    size = np.sqrt(parts[0] + parts[1])
-    weights = np.minimum(size, size.mean()) + 1e-30
-    weights /= weights.sum()
-
-    def cost(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        shares = np.exp(2 * logs)[:, None] * parts
-        variance = shares.sum(0)
-        # A Laplace likelihood: it is neither led by outliers nor by errors that are exactly zero.
-        score = abs(errors) * np.sqrt(2 / variance)
-        surprise = np.log(variance) / 2 + OUTLIER * np.log1p(score / OUTLIER)
-        slope = (1 - score / (1 + score / OUTLIER)) / variance
-        return weights @ surprise, (shares * slope) @ weights
-
-    # The spread is the only part that grows away from the data, so it is never played down.
-    bounds = [(-3, 5), (0, 3), (-2, 1)]
-    return np.exp(minimize(cost, np.array([-0.3, 0, -0.7]), jac=True, bounds=bounds).x)
 
 
 def _shapes(curves: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "rank k"]:

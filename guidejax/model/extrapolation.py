@@ -1,25 +1,57 @@
 """Doubt beyond the data, where held-out runs say nothing and an ensemble agrees too readily.
 
-With d the distance beyond the runs' ranges, in standard deviations of the parameters, the error
-grows in proportion, and gains a part that no ensemble member foresees. `docs/methods.md` says
-where the two rates come from.
+With d the distance beyond the runs' ranges, in standard deviations of the parameters, the error is
+multiplied by 1 + growth d, and gains surprise d^1.5 of the spread of the runs' curves, which no
+ensemble member foresees. Both rates are measured by holding out the outer shell of the runs. They
+hold as far as that shell reached. Farther out a search meets errors that no shell shows, so there
+the doubt grows at least at cautious rates.
 """
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.optimize import minimize
+from scipy.special import expit
 
+from guidejax.model.holdout import MAX_HELD, Rows
+from guidejax.model.sizing import Sizing, branch_errors, surprise
+from guidejax.problem.arrays import Values, namespace
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Jump, Moments, Runs
 from guidejax.surrogates.jumps import branch_frames
 
-GROWTH = 0.6  # The error's factor is 1 + GROWTH d.
-SURPRISE = 0.02  # The unforeseen part is SURPRISE d^1.5 of the spread of the runs' curves.
+CAUTIOUS_GROWTH, CAUTIOUS_SURPRISE = 0.6, 0.02
+REACH = 0.75  # The quantile of the shell's distances up to which its rates hold.
+RATE_SPREAD = 1.5  # How far the logarithm of a rate differs from one problem to the next.
 TAIL, STRAY = 0.05, 1.0  # A run strays if it lies this far from the box without these tails.
+SHELL = 0.6  # The share of the runs that is held out.
+SHELL_FEATURES = 3  # Cutting more of them would leave the shell too thin to show a trend.
+LEAST_LEVELS = 4  # Of a feature that is cut.
+TUNING_POINTS = 64
+
+
+class Shell(NamedTuple):
+    """Runs beyond the `inner` ones, and what a surrogate that saw only those predicts for them."""
+
+    inner: Float[np.ndarray, "n features"]
+    outer: Runs
+    moments: Moments
+
+
+class Rates(NamedTuple):
+    """By default nothing was measured, as with few runs or in a file of format 1."""
+
+    growth: float = CAUTIOUS_GROWTH
+    surprise: float = CAUTIOUS_SURPRISE
+    reach: float = 0.0
+
+
+UNMEASURED = Rates()
 
 
 @stored_as("extent")
@@ -29,9 +61,12 @@ class Extent(eqx.Module):
     low: Float[Any, " features"]
     high: Float[Any, " features"]
     spread: Float[Any, "b k"]
+    growth: Float[Any, ""] = CAUTIOUS_GROWTH
+    surprise: Float[Any, ""] = CAUTIOUS_SURPRISE
+    reach: Float[Any, ""] = 0.0
 
     @classmethod
-    def of(cls, runs: Runs) -> "Extent":
+    def of(cls, runs: Runs, rates: Rates = UNMEASURED) -> "Extent":
         """A few runs far out, as a closed loop makes, do not make their whole box known ground."""
         features = runs.features
         # A rare label, or a rare setting of a switch, is as well known as its runs make it.
@@ -40,20 +75,75 @@ class Extent(eqx.Module):
         bulk = np.where(is_switch, [features.min(0), features.max(0)], bulk)
         apart = np.linalg.norm(features - features.clip(*bulk), axis=1)
         near = features[apart <= max(STRAY, 2 * np.median(apart))]
-        return cls(near.min(0), near.max(0), branch_frames(runs)[1])
+        return cls(near.min(0), near.max(0), branch_frames(runs)[1], *map(np.asarray, rates))
+
+    def distance(self, features: Float[Values, "*n features"]) -> Float[Values, "*n"]:
+        xp = namespace(features)
+        beyond = xp.maximum(xp.maximum(self.low - features, features - self.high), 0)
+        return xp.sqrt((beyond**2).sum(-1) + 1e-12)
 
     def doubt(
         self, features: Float[Array, " features"], moments: Moments
     ) -> tuple[Moments, Float[Array, " k"]]:
         """The moments widened, and the variance to add to them."""
-        beyond = jnp.maximum(jnp.maximum(self.low - features, features - self.high), 0)
-        distance = jnp.sqrt((beyond**2).sum() + 1e-12)
-        factor, jump, size = 1 + GROWTH * distance, moments.jump, 1.0
+        distance = self.distance(features)
+        measured = jnp.minimum(distance, self.reach)
+        factor = 1 + self.growth * measured
+        factor += jnp.maximum(self.growth, CAUTIOUS_GROWTH) * (distance - measured)
+        unforeseen = self.surprise * measured**1.5
+        unforeseen += jnp.maximum(self.surprise, CAUTIOUS_SURPRISE) * (
+            distance**1.5 - measured**1.5
+        )
+        jump, size = moments.jump, jnp.ones(())
         if jump is not None:
             first, jump = moments.mean - jump.mean, Jump(jump.size, jump.log_odds / factor)
-            size = self.spread[0] + jax.nn.sigmoid(jump.log_odds) * (
-                self.spread[-1] - self.spread[0]
-            )
+            size = self.branch_spread(jax.nn.sigmoid(jump.log_odds))
             moments = moments._replace(mean=first + jump.mean, jump=jump)
         widened = moments._replace(std=factor * moments.std, spread=factor * moments.spread)
-        return widened, (SURPRISE * size) ** 2 * distance**3
+        return widened, (unforeseen * size) ** 2
+
+    def branch_spread(self, passed: Float[Values, "*n k"]) -> Float[Values, "*n k"]:
+        return self.spread[0] + passed * (self.spread[-1] - self.spread[0])
+
+
+def measure_rates(shell: Shell, extent: Extent, sizing: Sizing) -> Rates:
+    """The growth and the surprise that explain the errors in the shell best."""
+    inner, outer, moments = shell
+    distance = replace(extent, low=inner.min(0), high=inner.max(0)).distance(outer.features)
+    moments, distance = sizing(outer.features, moments), distance[:, None]
+    size = 1 if moments.jump is None else extent.branch_spread(expit(moments.jump.log_odds))
+    columns = np.flatnonzero(sizing.unit)
+    columns = columns[:: -(-len(columns) // TUNING_POINTS)]
+    errors = branch_errors(outer.responses, moments)[:, columns]
+    known = (moments.std**2 + (moments.spread**2).sum(1))[:, columns]
+    unforeseen = np.broadcast_to(size**2 * distance**3, moments.std.shape)[:, columns]
+    weights = np.minimum(sizing.unit[columns], sizing.unit[columns].mean())
+    usual = np.log([CAUTIOUS_GROWTH, CAUTIOUS_SURPRISE])
+    evidence = len(np.unique(outer.groups))
+
+    def cost(logs: np.ndarray) -> float:
+        growth, rate = np.exp(logs)
+        variance = known * (1 + growth * distance) ** 2 + rate**2 * unforeseen
+        misfit = np.average(surprise(errors, variance)[0].mean(0), weights=weights)
+        return evidence * misfit + (((logs - usual) / RATE_SPREAD) ** 2).sum() / 2
+
+    growth, rate = np.exp(minimize(cost, usual, method="Nelder-Mead", tol=0.02).x)
+    return Rates(float(growth), float(rate), float(np.quantile(distance, REACH)))
+
+
+def split_shell(runs: Runs, rng: np.random.Generator) -> tuple[Rows, Rows]:
+    """Rows within and beyond a cut across one end of each of the most telling features."""
+    features, curves = runs.features, runs.responses * runs.emphasis
+    numeric = np.flatnonzero([len(np.unique(column)) >= LEAST_LEVELS for column in features.T])
+    # Features are standardised, so their covariance with the curves measures what they do.
+    effects = np.linalg.norm(features[:, numeric].T @ (curves - curves.mean(0)), axis=1)
+    cut = numeric[np.argsort(-effects)[:SHELL_FEATURES]]
+    everything = np.arange(len(features))
+    if not len(cut):
+        return everything, everything[:0]
+    signed = features[:, cut] * rng.choice([-1, 1], len(cut))
+    beyond = (signed > np.quantile(signed, (1 - SHELL) ** (1 / len(cut)), axis=0)).any(1)
+    inner = ~np.isin(runs.groups, runs.groups[beyond])
+    if inner.mean() < (1 - SHELL) / 2:
+        return everything, everything[:0]
+    return everything[inner], rng.permutation(everything[beyond])[:MAX_HELD]

@@ -1,57 +1,61 @@
-"""`fit`: train, choose, calibrate and validate."""
+"""`fit`: prepare the runs, choose a surrogate, size its errors, calibrate and validate."""
 
 import warnings
 from dataclasses import replace
-from itertools import zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
-from jaxtyping import Bool, PRNGKeyArray
 
 from guidejax.errors import InputError
 from guidejax.model.bands import practice_bands
-from guidejax.model.calibration import Calibration, HeldOut, fit_bands, size_errors, with_pivots
-from guidejax.model.choice import Candidate, blend, choose
-from guidejax.model.extrapolation import Extent
+from guidejax.model.calibration import HeldOut, calibrate
+from guidejax.model.choice import Choice, choose, default_candidates
+from guidejax.model.extrapolation import Extent, measure_rates
 from guidejax.model.forecasters import Fitted
+from guidejax.model.holdout import Splits
 from guidejax.model.model import Model
-from guidejax.model.preparation import Prepared, predict_moments, prepare
-from guidejax.model.scaling import expand
+from guidejax.model.preparation import Prepared, prepare
+from guidejax.model.probes import Probes, probe
+from guidejax.model.sizing import branch_errors, fit_sizing
 from guidejax.model.validation import summarise
 from guidejax.problem.dataset import Dataset
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, key_from
-from guidejax.runtime.threads import side_by_side
-from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
-from guidejax.surrogates.ensemble import Ensemble
-from guidejax.surrogates.gp import GP
-from guidejax.surrogates.mlp import MLP
+from guidejax.surrogates.base import Moments, Runs, Surrogate
 
-FOLDS = 5
-ONE_SPLIT_FROM = 1000  # Distinct designs. With fewer, every run takes its turn at being held out.
-MAX_HELD = 1000
 BANDS = 4096
 MAX_KEPT_VALUES = 1_000_000
-
-Split = tuple[np.ndarray, np.ndarray]  # Rows to train on, and rows to predict.
+RECHOOSE_AT = 2  # Once a loop has this many times the runs, another surrogate may suit them better.
 
 
 class Training(NamedTuple):
-    """A model, and all that was trained on the way: for each surrogate, a predictor a split."""
+    """A model, and what a refit to further runs goes on from.
+
+    `chosen_on` is the number of runs on which the surrogate was chosen and probed.
+    """
 
     model: Model
-    predictors: list[list[Predictor]]
+    prepared: Prepared
+    choice: Choice
+    probes: Probes
     folds: int
     pivots: int
-    prepared: Prepared
+    chosen_on: int
+
+    def with_failures(self, data: Dataset) -> "Training":
+        """The same, for the same runs with further failed ones, which needs no refit."""
+        wild = np.isin(np.arange(len(data)), self.prepared.wild)
+        prepared = self.prepared._replace(data=data.with_failed(wild))
+        forecaster = replace(cast(Fitted, self.model.forecaster), survival=prepared.survival())
+        return self._replace(model=replace(self.model, forecaster=forecaster), prepared=prepared)
 
 
 def fit(data: Dataset, surrogate: Surrogate | None = None, *, seed: int = 0) -> Model:
     """Learn design → curve, with probabilities calibrated on held-out runs.
 
-    Without a `surrogate`, `MLP()` and `GP()` are both trained, and the better one or their blend
-    is kept. `model.validation` says which, and how well it does.
+    Without a `surrogate`, `NeuralField()`, `MLP()` and `GP()` are all tried, and the best one or a
+    blend is kept. `model.validation` says which, and how well it does.
     """
     training = train(data, surrogate, seed)
     for note in training.prepared.notes:
@@ -69,56 +73,18 @@ def train(
     require_training(data, surrogate)
     rng = generator(key := key_from(seed))
     prepared = prepare(data, previous.prepared if previous else None)
-    data, runs, encoder, varies, knee, wild, notes = prepared
-    folds, splits = _splits(runs, rng)
-    rows = np.concatenate([held for _, held in splits])
-    responses = runs.responses[rows]
-    same = previous and previous.folds == folds and np.array_equal(previous.prepared.wild, wild)
-    warm = previous.predictors if previous and same else []
-    trained = [
-        _cross_validate(each, runs, splits, key, starts or [])
-        for each, starts in zip_longest([MLP(), GP()] if surrogate is None else [surrogate], warm)
-    ]
-    candidates = [candidate for candidate, _ in trained]
+    runs, splits = prepared.runs, Splits.of(prepared.runs, rng)
+    if previous is not None and _can_go_on(previous, prepared, splits):
+        choice = choose(previous.choice.surrogates, runs, splits, key, previous.choice.predictors)
+        probes, chosen_on = previous.probes, previous.chosen_on
+    else:
+        named = {type(surrogate).__name__: surrogate} if surrogate else default_candidates()
+        choice = choose(named, runs, splits, key, {})
+        probes, chosen_on = probe(choice, runs, splits, key), len(data)
     with progress("Calibrating", None):
-        best = blend(candidates, responses, runs.emphasis)
-        means = np.asarray(best.moments.mean) * varies
-        trials = practice_bands(means, responses - means, runs.scale, BANDS, rng)
-        held = HeldOut(best.moments, responses, trials, runs.scale * varies)
-        scores: dict[str, float] = {}
-        if len(candidates) > 1:
-            entrants = {each.name: each for each in (*candidates, best)}
-            best, scores = choose(list(entrants.values()), held)
-            held = held._replace(moments=best.moments)
-        correlation = best.predictor.correlation()
-        sized = with_pivots(
-            size_errors(held, correlation), held, previous.pivots if previous else 0
-        )
-
-        def calibrate(part: HeldOut) -> Calibration:
-            return fit_bands(replace(size_errors(part, correlation), scoring=sized.scoring), part)
-
-        # Each half of the held-out runs is scored with a calibration made on the other half.
-        half = runs.take(rows).folds(2, rng) == 0
-        claims = np.empty(BANDS)
-        for side in (half, ~half):
-            scored = held.only(side).log_probabilities(calibrate(held.only(~side)))
-            claims[side[trials.rows]] = np.exp(scored)
-        calibration = fit_bands(sized, held)
-    forecaster = Fitted(encoder, best.predictor, calibration, Extent.of(runs), prepared.survival())
-    curves = data.responses[rows]
-    errors = curves - expand(runs.centre + held.scale * best.moments.mean, knee)
-    relative = None if knee is None else np.expm1(abs(held.errors) * held.scale)
-    at_jump = _at_jump(runs.take(rows).jumps, best.moments)
-    validation = summarise(
-        best.name, scores, errors, curves, claims, held.outcomes, at_jump, relative, notes
-    )
-    kept = np.sort(rng.permutation(len(data))[: MAX_KEPT_VALUES // len(data.grid)])
-    fields = forecaster, runs.centre, runs.scale, validation, data[kept], data.reordered, knee
-    model = Model(data.space, data.grid, *fields)
-    return Training(
-        model, [predictors for _, predictors in trained], folds, sized.scoring.pivots, prepared
-    )
+        least_pivots = previous.pivots if previous else 0
+        model, probes, pivots = _calibrated(prepared, choice, probes, splits, least_pivots, rng)
+    return Training(model, prepared, choice, probes, splits.folds, pivots, chosen_on)
 
 
 def require_training(data: object, surrogate: object) -> None:
@@ -130,48 +96,47 @@ def require_training(data: object, surrogate: object) -> None:
         raise InputError(f"surrogate must be an instance, such as MLP(), not {surrogate!r}.")
 
 
-def _splits(runs: Runs, rng: np.random.Generator) -> tuple[int, list[Split]]:
-    """The number of folds, and the splits that are made of them."""
-    groups = len(np.unique(runs.groups))
-    single = groups >= ONE_SPLIT_FROM
-    folds = runs.folds(count := max(7, groups // MAX_HELD) if single else FOLDS, rng)
-    return count, [
-        (np.flatnonzero(folds != fold), rng.permutation(np.flatnonzero(folds == fold))[:MAX_HELD])
-        for fold in range(1 if single else FOLDS)
-    ]
+def _can_go_on(previous: Training, prepared: Prepared, splits: Splits) -> bool:
+    """Setting aside an earlier run would move the folds of those after it."""
+    known = len(previous.prepared.data) + len(previous.prepared.wild)
+    return (
+        previous.folds == splits.folds
+        and np.array_equal(previous.prepared.wild, prepared.wild[prepared.wild < known])
+        and len(prepared.data) < RECHOOSE_AT * previous.chosen_on
+    )
 
 
-def _cross_validate(
-    surrogate: Surrogate, runs: Runs, splits: list[Split], key: PRNGKeyArray, warm: list[Predictor]
-) -> tuple[Candidate, list[Predictor]]:
-    """Held-out predictions, and a predictor: that of the one split, or else one of all the runs."""
-    name, single = type(surrogate).__name__, len(splits) == 1
-    subsets = [runs.take(training) for training, _ in splits] + [runs] * (not single)
-    with progress(None if single else f"Training {name}", len(subsets)) as advance:
+def _calibrated(
+    prepared: Prepared,
+    choice: Choice,
+    probes: Probes,
+    splits: Splits,
+    least_pivots: int,
+    rng: np.random.Generator,
+) -> tuple[Model, Probes, int]:
+    data, runs, varies = prepared.data, prepared.runs, prepared.varies
+    held, moments = _as_if_final(runs.take(splits.rows), choice.moments, probes.final_share(splits))
+    sizing, moments = fit_sizing(held, moments, varies)
+    means = np.asarray(moments.mean) * varies
+    trials = practice_bands(means, held.responses - means, runs.scale, BANDS, rng)
+    practice = HeldOut(
+        jax.tree.map(np.float32, moments), held.responses, trials, runs.scale * varies
+    )
+    predictor, halves = choice.predictor, held.folds(2, rng) == 0
+    calibration, claims = calibrate(practice, predictor.correlation(), halves, least_pivots)
+    extent = Extent.of(runs, probes.rates)
+    if probes.shell is not None:
+        probes = probes._replace(shell=None, rates=measure_rates(probes.shell, extent, sizing))
+        extent = Extent.of(runs, probes.rates)
+    parts = prepared.encoder, predictor, calibration, extent, prepared.survival(), sizing
+    validation = summarise(prepared, choice, probes, held, claims, practice.outcomes)
+    kept = np.sort(rng.permutation(len(data))[: MAX_KEPT_VALUES // len(data.grid)])
+    fields = runs.centre, runs.scale, validation, data[kept], data.reordered, prepared.knee
+    return Model(data.space, data.grid, Fitted(*parts), *fields), probes, calibration.scoring.pivots
 
-        def learn(index: int) -> Predictor:
-            task = subsets[index], jax.random.fold_in(key, index)
-            predictor = surrogate.retrain(*task, warm[index]) if warm else surrogate.train(*task)
-            advance(1)
-            return predictor
 
-        # One ensemble fills only a core a member. A user's own surrogate may not suit threads.
-        each = side_by_side if isinstance(surrogate, Ensemble) else map
-        predictors = list(each(learn, range(len(subsets))))
-    parts = [
-        predict_moments(predictor, runs.features[held])
-        for (_, held), predictor in zip(splits, predictors, strict=False)
-    ]
-    moments = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(moments)):
-        raise InputError(f"{name} predicts NaN or infinite values for held-out runs.")
-    return Candidate(name, predictors[-1], moments), predictors
-
-
-def _at_jump(places: np.ndarray | None, moments: Moments) -> Bool[np.ndarray, "n k"] | None:
-    """The points between where each jump was foreseen and where it came, and two to each side."""
-    if places is None or moments.jump is None:
-        return None
-    foreseen = (moments.jump.log_odds < 0).sum(1)
-    apart = abs(np.arange(moments.mean.shape[1]) - (places + foreseen - 1)[:, None] / 2)
-    return apart < abs(places - foreseen)[:, None] / 2 + 2
+def _as_if_final(held: Runs, moments: Moments, share: float) -> tuple[Runs, Moments]:
+    """Held-out runs and predictions, with errors shrunk to those of the final predictor."""
+    errors = branch_errors(held.responses, moments)
+    shrunk = moments._replace(std=share * moments.std, spread=share * moments.spread)
+    return held._replace(responses=held.responses - (1 - share) * errors), shrunk

@@ -13,10 +13,11 @@ from guidejax.gaussian.covariance import Dense
 from guidejax.model.calibration import Calibration
 from guidejax.model.extrapolation import Extent
 from guidejax.model.forecast import Forecast, Scoring
+from guidejax.model.sizing import Sizing
 from guidejax.model.survival import Survival
 from guidejax.problem.chart import Encoder
 from guidejax.storage.trees import stored_as
-from guidejax.surrogates.base import Predictor
+from guidejax.surrogates.base import Moments, Predictor
 
 
 class Forecaster(eqx.Module):
@@ -33,10 +34,13 @@ class Fitted(Forecaster):
     calibration: Calibration
     extent: Extent
     survival: Survival | None = None
+    sizing: Sizing | None = None
 
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
         features = self.encoder(offsets)
-        forecast = self.calibration(*self.extent.doubt(features, self.predictor(features)))
+        moments = Moments(*self.predictor(features))
+        moments = moments if self.sizing is None else self.sizing(features, moments)
+        forecast = self.calibration(*self.extent.doubt(features, moments))
         if self.survival is None:
             return forecast
         return replace(forecast, log_survival=self.survival(features))

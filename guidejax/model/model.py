@@ -119,7 +119,7 @@ class Model:
     def offsets(self, designs: Any) -> Float[np.ndarray, "n d"]:
         return self.space.vectors(designs) - self.space.origin
 
-    def band(self, target: Target) -> Limits:
+    def limits(self, target: Target) -> Limits:
         """What the target asks on the model's grid, standardised."""
         limits = require_target(target, self.reordered).limits(self.grid)
         count = len(limits.between.left)

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from guidejax.errors import InputError
+from guidejax.model.holdout import predict_moments
 from guidejax.model.scaling import compress, expand, suggest_knee
 from guidejax.model.survival import Survival, learn_survival
 from guidejax.model.wild import find_wild
 from guidejax.problem.chart import Encoder
 from guidejax.problem.dataset import Dataset
-from guidejax.runtime.batching import batch_map
-from guidejax.surrogates.base import Moments, Predictor, Runs
+from guidejax.surrogates.base import Runs
 from guidejax.surrogates.gp import GP
 from guidejax.surrogates.jumps import find_jumps
 
@@ -44,14 +44,13 @@ class Prepared(NamedTuple):
     wild: np.ndarray
     notes: tuple[str, ...]
 
-    def survival(self, failed: Float[np.ndarray, "f d"] | None = None) -> Survival | None:
-        """The chance of a run ending well, from the runs that failed and any `failed` since."""
-        space = self.data.space
-        vectors = space.vectors(self.data.failed)
-        vectors = vectors if failed is None else np.vstack([vectors, failed])
-        if not len(vectors):
+    def survival(self) -> Survival | None:
+        """The chance of a run ending well, if any failed."""
+        space, failed = self.data.space, self.data.failed
+        if not len(failed):
             return None
-        return learn_survival(self.runs.features, self.encoder(vectors - space.origin))
+        offsets = space.vectors(failed) - space.origin
+        return learn_survival(self.runs.features, self.encoder(offsets))
 
 
 def prepare(given: Dataset, previous: Prepared | None = None) -> Prepared:
@@ -68,14 +67,6 @@ def prepare(given: Dataset, previous: Prepared | None = None) -> Prepared:
     runs, varies = _standardise(data, encoder(_offsets(data)), knee)
     notes = _wild_notes(given, np.flatnonzero(wild))
     return Prepared(data, runs, encoder, varies, knee, np.flatnonzero(wild), notes)
-
-
-def predict_moments(predictor: Predictor, features: Float[np.ndarray, "n features"]) -> Moments:
-    return batch_map(_moments, features, predictor, chunk=64)
-
-
-def _moments(features: Float[Array, " features"], predictor: Predictor) -> Moments:
-    return Moments(*predictor(features))
 
 
 def _offsets(data: Dataset) -> Float[np.ndarray, "n d"]:

@@ -50,7 +50,7 @@ def load(path: FilePath) -> Model:
     for module in pkgutil.iter_modules(surrogates.__path__):  # Each registers its own classes.
         importlib.import_module(f"{surrogates.__name__}.{module.name}")
     with read_archive(path, KIND, VERSION) as (saved, arrays):
-        content, prior = unflatten(saved["model"], arrays), None
+        content, prior = unflatten(_upgraded(saved["model"]), arrays), None
         if saved["prior"] is not None:
             from guidejax.problem.prior import prior_from_json
 
@@ -71,3 +71,14 @@ def load(path: FilePath) -> Model:
         if len({forecast.mean.shape, model.grid.shape, model.centre.shape, model.scale.shape}) > 1:
             raise ValueError("its arrays differ in length")
         return model
+
+
+def _upgraded(saved: Any) -> Any:
+    """A saved tree with what format 1 left unsaid. Other new fields default to its meaning."""
+    if isinstance(saved, list):
+        return list(map(_upgraded, saved))
+    if not isinstance(saved, dict):
+        return saved
+    if saved.get("class") == "lstm settings":
+        return saved | {"fields": {"gain": False} | saved["fields"]}
+    return {name: _upgraded(value) for name, value in saved.items()}

@@ -6,11 +6,20 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from guidejax.model.choice import Choice
+from guidejax.model.preparation import Prepared
+from guidejax.model.probes import Probes
+from guidejax.model.scaling import expand
 from guidejax.storage.trees import stored_as
+from guidejax.surrogates.base import Moments, Runs
 
 BIN_EDGES = (0.1, 0.3, 0.5, 0.7, 0.9)
 LEAST_EXPLAINED = 0.25
 PROMISE = 0.8
+STRETCHES = 5
+COARSE = 0.3  # Of the tolerance that needs no model.
+MUCH_NARROWER = 0.5
+WORTH_MORE_RUNS = 1.1
 
 
 def reliability(
@@ -30,20 +39,25 @@ def calibration_error(table: Float[np.ndarray, "bins 3"]) -> float:
 @stored_as("validation")
 @dataclass(frozen=True)
 class Validation:
-    """Held-out figures.
+    """Held-out figures. A tolerance is what 80% of runs keep to around their prediction.
+
+    If the curves jump, that holds all along them but at the jump.
 
     Attributes:
         surrogate: What was trained, or chosen.
-        scores: Each candidate's log loss on held-out bands; the least is best.
+        scores: Each candidate's `measure` on the first split; the least is best.
         runs: How many runs the figures come from.
         rmse: The error of the predicted curves, in the user's units.
         explained: The share of the curves' variance that the predictions explain (R²).
-        tolerance: The narrowest that can usefully be promised: 80% of runs stay this near their
-            prediction all along the curve, or if the curves jump, all along it but at the jump.
+        tolerance: For the whole curve at once.
         brier: The Brier score on practice bands, which are chosen to be hard to call.
         reliability: For bins of those bands, the mean claim, the rate of success and the count.
-        relative: The curves span decades, and `tolerance` is a share of each value.
+        relative: The curves span decades, and every tolerance is a share of the curve's value.
         notes: The runs that were left out, in sentences.
+        along: Each point's x, and the tolerance for that point alone.
+        stretches: The first x, the last x and the tolerance of each part of the curve.
+        blind_tolerance: What the runs keep to around their mean curve, with no model at all.
+        doubling_gain: The factor by which the last doubling of the runs cut the error.
     """
 
     surrogate: str
@@ -55,8 +69,14 @@ class Validation:
     brier: float
     reliability: Float[np.ndarray, "bins 3"]
     jumps: bool = False
+    # A file of format 1 has none of the rest.
     relative: bool = False
     notes: tuple[str, ...] = ()
+    along: Float[np.ndarray, "2 k"] | None = None
+    stretches: Float[np.ndarray, "s 3"] | None = None
+    blind_tolerance: float = np.inf
+    doubling_gain: float | None = None
+    measure: str = "loss on practice bands"
 
     @property
     def calibration_error(self) -> float:
@@ -68,61 +88,108 @@ class Validation:
 
     @property
     def verdict(self) -> str:
-        explains = (
-            f"the model explains {np.clip(self.explained, 0, 0.999):.1%} of how the curves differ"
+        """What bands the model can serve, and whether more runs would narrow them."""
+        if not self.usable:
+            return (
+                f"The data cannot support design: the model explains {max(self.explained, 0):.1%} "
+                "of how the curves differ, so one design is about as likely as another. Add runs, "
+                "or the parameters that drive the curve."
+            )
+        sentence = (
+            f"The data supports design only to bands of about {self._band(self.tolerance)} or "
+            f"wider over the whole curve{', but for its jump' * self.jumps}"
         )
-        if self.usable:
-            return f"The data supports design: {explains}."
-        return (
-            f"The data cannot support design: {explains}, so one design is about as likely as "
-            "another. Add runs, or the parameters that drive the curve."
-        )
+        if self.tolerance > COARSE * self.blind_tolerance:
+            sentence += f", which is coarse: the runs differ by {self._band(self.blind_tolerance)}"
+        if self.stretches is not None:
+            start, stop, least = self.stretches[self.stretches[:, 2].argmin()]
+            if least < MUCH_NARROWER * self.tolerance:
+                sentence += f"; from x = {start:.4g} to {stop:.4g}, {self._band(least)} will do"
+        return f"{sentence}.{self._outlook()}"
 
     def plot(self) -> Any:
-        """The reliability plot, as a matplotlib figure."""
+        """Claims against outcomes, and the error along the curve, as a matplotlib figure."""
         from guidejax.report.plots import reliability_figure
 
         return reliability_figure(self)
 
     def __str__(self) -> str:
-        scores = ", ".join(f"{name} {score:.3f}" for name, score in self.scores.items())
-        choice = f", by held-out band loss ({scores})" if len(self.scores) > 1 else ""
-        tolerance = (
-            f"{self.tolerance:.2%} of each value" if self.relative else f"{self.tolerance:.3g}"
-        )
-        return "".join(f"{note}\n" for note in self.notes) + (
-            f"Surrogate: {self.surrogate}{choice}.\n"
+        scores = ", ".join(f"{name} {score:.3g}" for name, score in self.scores.items())
+        choice = f", by held-out {self.measure} ({scores})" if len(self.scores) > 1 else ""
+        lines = [
+            *self.notes,
+            f"Surrogate: {self.surrogate}{choice}.",
             f"On {self.runs:,} held-out runs: RMSE {self.rmse:.3g}; claimed probabilities are "
-            f"within {100 * self.calibration_error:.1f} points of the outcome on average.\n"
-            f"Narrowest useful tolerance: ±{tolerance}, which {PROMISE:.0%} of runs keep "
-            f"to around their prediction{', except at their jump' * self.jumps}.\n{self.verdict}"
-        )
+            f"within {100 * self.calibration_error:.1f} points of the outcome on average.",
+        ]
+        if self.stretches is not None:
+            parts = (f"{self._band(t)} from {a:.4g} to {b:.4g}" for a, b, t in self.stretches)
+            lines.append(f"{PROMISE:.0%} of runs keep near their prediction: {', '.join(parts)}.")
+        return "\n".join([*lines, self.verdict])
+
+    def _band(self, tolerance: float) -> str:
+        return f"±{100 * tolerance:.2g}% of the value" if self.relative else f"±{tolerance:.3g}"
+
+    def _outlook(self) -> str:
+        if self.doubling_gain is None:
+            return ""
+        if self.doubling_gain < WORTH_MORE_RUNS:
+            return " More runs would help little: half as many did almost as well."
+        cut = 1 - 1 / self.doubling_gain
+        return f" More runs would help: the last doubling cut the error by {cut:.0%}."
 
 
 def summarise(
-    surrogate: str,
-    scores: dict[str, float],
-    errors: Float[np.ndarray, "n k"],
-    curves: Float[np.ndarray, "n k"],
+    prepared: Prepared,
+    choice: Choice,
+    probes: Probes,
+    held: Runs,
     probability: Float[np.ndarray, " m"],
     outcomes: Bool[np.ndarray, " m"],
-    at_jump: Bool[np.ndarray, "n k"] | None,
-    relative: Float[np.ndarray, "n k"] | None,
-    notes: tuple[str, ...],
 ) -> Validation:
-    squared = float(np.mean(errors**2))
-    apart = errors if relative is None else relative
-    apart = apart if at_jump is None else apart * ~at_jump
-    return Validation(
-        surrogate,
-        scores,
-        len(errors),
-        squared**0.5,
-        1 - squared / max(float(curves.var(0).mean()), 1e-300),
-        float(np.quantile(abs(apart).max(1), PROMISE)),
-        float(np.mean((probability - outcomes) ** 2)),
-        reliability(probability, outcomes),
-        at_jump is not None,
-        relative is not None,
-        notes,
+    """`held` has the held-out runs, and the last two the claims and outcomes of practice bands."""
+    grid, knee, scale = prepared.data.grid, prepared.knee, held.scale * prepared.varies
+    curves, predicted = (
+        expand(held.centre + scale * values, knee)
+        for values in (held.responses, choice.moments.mean)
     )
+    squared = float(np.mean((curves - predicted) ** 2))
+    at_jump = _at_jump(held.jumps, choice.moments)
+
+    def gaps(centres: Any) -> Float[np.ndarray, "n k"]:
+        apart = abs(held.responses - centres) * scale * (True if at_jump is None else ~at_jump)
+        return apart if knee is None else np.expm1(apart)
+
+    def tolerance(apart: Float[np.ndarray, "n m"]) -> float:
+        return float(np.quantile(apart.max(1), PROMISE))
+
+    errors = gaps(choice.moments.mean)
+    parts = np.array_split(np.arange(len(grid)), min(STRETCHES, len(grid)))
+    unit = np.sqrt(np.mean(held.scale**2))
+    return Validation(
+        surrogate=choice.name,
+        scores={name: error * unit for name, error in choice.errors.items()},
+        runs=len(errors),
+        rmse=squared**0.5,
+        explained=1 - squared / max(float(curves.var(0).mean()), 1e-300),
+        tolerance=tolerance(errors),
+        brier=float(np.mean((probability - outcomes) ** 2)),
+        reliability=reliability(probability, outcomes),
+        jumps=at_jump is not None,
+        relative=knee is not None,
+        notes=prepared.notes,
+        along=np.stack([grid, np.quantile(errors, PROMISE, axis=0)]),
+        stretches=np.array([(*grid[part[[0, -1]]], tolerance(errors[:, part])) for part in parts]),
+        blind_tolerance=tolerance(gaps(0)),
+        doubling_gain=probes.doubling_gain,
+        measure="RMSE" if knee is None else "RMSE of the logarithm",
+    )
+
+
+def _at_jump(places: np.ndarray | None, moments: Moments) -> Bool[np.ndarray, "n k"] | None:
+    """The points between where each jump was foreseen and where it came, and two to each side."""
+    if places is None or moments.jump is None:
+        return None
+    foreseen = (moments.jump.log_odds < 0).sum(1)
+    apart = abs(np.arange(moments.mean.shape[1]) - (places + foreseen - 1)[:, None] / 2)
+    return apart < abs(places - foreseen)[:, None] / 2 + 2

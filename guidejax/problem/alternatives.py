@@ -70,15 +70,15 @@ class _Finder:
     def cases(self, node: ast.expr, text: str) -> list[Case]:
         unsolved: list[Case] = [frozenset({Unsolved(ast.dump(node))})]
         match node:
-            case ast.BoolOp(op, parts):
-                combine = _any_of if isinstance(op, ast.Or) else _all_of
+            case ast.BoolOp(joint, parts):
+                combine = _any_of if isinstance(joint, ast.Or) else _all_of
                 options = [self.cases(part, text) for part in parts]
                 needs = (need for cases in options for case in cases for need in case)
                 return unsolved if all(type(n) is Unsolved for n in needs) else combine(options)
             case ast.Compare(left, [ast.Eq() | ast.LtE() | ast.GtE() as op], [right]):
                 if isinstance(left, ast.Constant):
-                    left, right = right, left
-                    op = {ast.LtE: ast.GtE, ast.GtE: ast.LtE, ast.Eq: ast.Eq}[type(op)]()
+                    mirrored = {ast.LtE: ast.GtE, ast.GtE: ast.LtE, ast.Eq: ast.Eq}[type(op)]()
+                    return self.comparison(right, mirrored, left, text) or unsolved
                 return self.comparison(left, op, right, text) or unsolved
         return unsolved
 

@@ -57,6 +57,15 @@ class Limits(NamedTuple):
     def miss(self, curves: Float[np.ndarray, "*n k"]) -> Float[np.ndarray, "*n k+m"]:
         return self.band.miss(self.between.extend(curves))
 
+    @property
+    def needed(self) -> Bool[np.ndarray, " k"]:
+        """The points of the grid that have a bound, or lie beside a place that has one."""
+        on_grid, off_grid = np.split(
+            self.band.binding, [len(self.band.lower) - len(self.between.left)]
+        )
+        left = self.between.left[off_grid]
+        return on_grid | np.isin(np.arange(len(on_grid)), [left, left + 1])
+
     def padded(self, places: int) -> "Limits":
         """With further places, at which nothing is asked, up to so many in all."""
         spare = (0, places - len(self.between.left))

@@ -6,6 +6,7 @@ from jaxtyping import Float
 from guidejax.problem.chart import Chart
 
 RESOLUTION = 300  # At its coarsest, a parameter's range still has this many steps.
+LEAST_STEPS = 3  # Between a value and 0.
 FULL_DIGITS = 13  # A parameter that an equality sets keeps all but the noise of the arithmetic.
 
 
@@ -15,6 +16,8 @@ def rounded(
     """The designs at these points, with `extra` digits more than the coarsest sensible step."""
     region, vectors = chart.region, chart.vectors(cube)
     size = np.where(region.log, np.minimum(abs(vectors), region.unit), region.unit)
+    # A small value must not become 0, which many a simulator cannot take.
+    size = np.where(vectors == 0, size, np.minimum(size, RESOLUTION / LEAST_STEPS * abs(vectors)))
     decimals = extra - np.floor(np.log10(size / RESOLUTION)).astype(int)
     nearest = _round(vectors, decimals)
     inward = _round(nearest + np.sign(vectors - nearest) * 10.0**-decimals, decimals)
@@ -28,7 +31,7 @@ def rounded(
     short = np.where(region.whole, vectors, short)
     offsets = short - region.origin
     solved = chart.complete(offsets, cube)
-    largest = np.maximum(abs(solved + region.origin), size)
+    largest = np.maximum(abs(solved + region.origin), np.where(region.log, size, region.unit))
     tidy = _round(solved + region.origin, FULL_DIGITS - np.ceil(np.log10(largest)).astype(int))
     return np.where(solved == offsets, short, tidy)
 

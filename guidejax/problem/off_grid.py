@@ -13,6 +13,7 @@ from guidejax.problem.band import Band, Between, Limits
 
 NEGLIGIBLE = 0.005  # Of the band's width. A smooth, dense target adds nothing beyond this.
 OPEN_WIDTH = 0.1  # Of the target's range: stands in for the width of a one-sided band.
+DENSE_FROM = 20  # Points.
 SCATTER = 5  # Second differences. The noise of a dense, measured target is no requirement.
 
 
@@ -27,7 +28,7 @@ def with_off_grid(
     """The band on the grid, and what `stated` adds to it at `places` over `slack` from a point."""
     width = stated.upper - stated.lower
     width = np.where(np.isfinite(width), width, OPEN_WIDTH * np.ptp(curve))
-    is_dense = len(curve) > max(2 * np.count_nonzero(on_grid.binding), 20)
+    is_dense = len(curve) > max(2 * int(on_grid.binding.sum()), DENSE_FROM)
     scatter = SCATTER * np.median(abs(np.diff(curve, 2))) if is_dense else 0
     left = np.searchsorted(grid, places).clip(1, max(len(grid) - 1, 1)) - 1
     inside = (places > grid[left] + slack) & (places < grid[(left + 1) % len(grid)] - slack)

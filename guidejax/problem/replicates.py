@@ -38,7 +38,7 @@ def _compact_pairs(designs: Float[np.ndarray, "n d"], radius: float) -> Int[np.n
     pairs = KDTree(designs).query_pairs(radius, output_type="ndarray")
     clusters = _components(pairs, len(designs))
     centres = np.stack([np.bincount(clusters, column) for column in designs.T], axis=1)
-    centres /= np.bincount(clusters)[:, None]
+    centres = centres / np.bincount(clusters)[:, None]
     far = np.linalg.norm(designs - centres[clusters], axis=1) > WIDEST_CLUSTER * radius / 2
     return pairs[~np.isin(clusters[pairs[:, 0]], clusters[far])]
 

@@ -55,7 +55,7 @@ def find_results(designs: pd.DataFrame, curves: Float[np.ndarray, "n k"]) -> lis
     def is_result(name: str) -> bool:
         share = table.explained(name, results)
         several = 1 - table.best_single(name, results) > 2 * (1 - share)
-        return (
+        return bool(
             share >= DETERMINED
             or (share >= DEPENDS and name in measured)
             or (share >= FOLLOWS and several and independent)

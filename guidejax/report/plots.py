@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from guidejax.inverse.result import Result
-from guidejax.model.validation import Validation
+from guidejax.model.validation import PROMISE, Validation
 from guidejax.problem.parameters import Categorical, Real, is_fixed, is_log
 from guidejax.report.figure import Figure
 
@@ -113,9 +113,18 @@ def pairs_figure(result: Result) -> Figure | None:
 
 
 def reliability_figure(validation: Validation) -> Figure:
-    """Claimed probability against what happened, on held-out runs."""
-    figure = Figure((4.4, 4), layout="constrained")
-    axes = figure.subplots()
+    """Claims against outcomes, and the error along the curve, on held-out runs."""
+    if validation.along is None:
+        figure = Figure((4.4, 4), layout="constrained")
+        axes = figure.subplots()
+    else:
+        figure = Figure((9, 4), layout="constrained")
+        axes, beside = figure.subplots(1, 2)
+        x, tolerance = validation.along
+        beside.plot(x, tolerance * (100 if validation.relative else 1), color=BLUE, lw=1.2)
+        label = f"error that {PROMISE:.0%} of runs stay within{', %' * validation.relative}"
+        beside.set(xlabel="x", ylabel=label, ylim=(0, None))
+        tidy(beside)
     claimed, actual, count = validation.reliability.T
     axes.plot([0, 1], [0, 1], color=GREY, lw=1)
     axes.plot(claimed, actual, color=BLUE, lw=1)

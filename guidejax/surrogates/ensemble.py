@@ -2,8 +2,9 @@
 
 import abc
 import math
+from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,12 @@ from guidejax.surrogates.jumps import branch_frames, passed_log_odds, place_loss
 CHECKS = 40  # How often in a full budget a member is scored on its own held-out runs.
 PATIENCE = 12
 FOLDS = 12
+MAX_HELD = 384
+# Without early stopping, a few checks of a few runs are enough to show progress and divergence.
+BRIEF_CHECKS, BRIEF_HELD = 8, 16
+# The data is padded to a length from a coarse ladder, so that its parts share one compilation.
+LEAST_ROWS, MAX_PADDED_VALUES = 1024, 2**24
+WARM_UP = 30  # Steps.
 WARM_SHARE = 0.4  # Of the steps, for training that goes on from earlier weights.
 
 
@@ -62,6 +69,8 @@ class Outputs(NamedTuple):
 class Ensemble(Surrogate):
     """Networks that differ in their first weights, their batches and their held-out runs."""
 
+    stops_early: ClassVar[bool] = True
+
     members: int
     steps: int | None
     batch_size: int
@@ -98,14 +107,18 @@ class Ensemble(Surrogate):
     def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:
         return branch_frames(runs).astype(np.float32)
 
-    def optimiser(self, steps: Array) -> optax.GradientTransformation:
+    def architecture(self) -> Self:
+        """The settings that compiled code depends on. Ensembles that share them share it."""
+        return replace(self, members=1, steps=None, weight_decay=0.0)
+
+    def optimiser(self, steps: Array, decay: Array) -> optax.GradientTransformation:
         def rate(step: Array) -> Array:
             done = jnp.minimum(step / steps, 1)
             return self.learning_rate * jnp.minimum(
                 30 * done, 0.505 + 0.495 * jnp.cos(jnp.pi * done)
             )
 
-        adam = optax.adamw(rate, b2=0.99, weight_decay=self.weight_decay)
+        adam = optax.adamw(rate, b2=0.99, weight_decay=decay)
         return optax.chain(optax.clip_by_global_norm(1.0), adam)
 
     def loss(self, network: Any, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
@@ -135,27 +148,34 @@ class Ensemble(Surrogate):
         """Each member's best weights, stacked. They start from a `previous` predictor's, if any."""
         rng = generator(key)
         steps = self.steps or self.default_steps(len(runs.features))
-        data, splits = _padded(runs, self.frames(runs), self.members, rng)
-        state = batch_map(_start, np.arange(self.members), self, *data.layout, chunk=1, key=key)
+        data, splits = _padded(runs, self.frames(runs), self, rng)
+        network, members = self.architecture(), np.arange(self.members)
+        state = batch_map(_start, members, network, *data.layout, chunk=1, key=key)
         # New runs can change the layout, by showing that the curves jump.
         if previous is not None and previous.frames.shape == data.frames.shape:
             state = *jax.tree.map(np.array, (previous.weights,) * 2), state[2]
             steps = math.ceil(WARM_SHARE * steps)
-        interval = math.ceil(steps / min(CHECKS, steps))
+        interval = math.ceil(steps / min(CHECKS if self.stops_early else BRIEF_CHECKS, steps))
         best, errors = jax.tree.map(np.copy, state[0]), np.full(self.members, np.inf)
-        waited, budget = np.zeros(self.members, int), np.array([interval, steps], np.int32)
+        waited = np.zeros(self.members, int)
+        shared = (
+            network,
+            data,
+            np.array([interval, steps], np.int32),
+            np.array([self.weight_decay], np.float32),
+        )
         with progress(f"Training {type(self).__name__}", steps) as advance:
             for _ in range(0, steps, interval):
                 if not len(active := np.flatnonzero(waited < PATIENCE)):
                     break
                 items = jax.tree.map(lambda leaf, rows=active: leaf[rows], (state, splits))
                 moved, error = batch_map(
-                    _advance, items, self, data, budget, chunk=1, key=next_key(rng), vectorised=True
+                    _advance, items, *shared, chunk=1, key=next_key(rng), vectorised=True
                 )
                 for whole, part in zip(jax.tree.leaves(state), jax.tree.leaves(moved), strict=True):
                     whole[active] = part
                 # Within noise of the best so far, the longer trained weights are the better bet.
-                kept = active[error < 1.02 * errors[active]]
+                kept = active[error < (1.02 * errors[active] if self.stops_early else np.inf)]
                 errors[active] = np.fmin(errors[active], error)
                 waited[active] = np.where(error < 1.1 * errors[active], 0, waited[active] + 1)
                 for saved, now in zip(
@@ -166,6 +186,21 @@ class Ensemble(Surrogate):
         if not np.isfinite(errors).all():
             raise InputError(f"Training diverged. Lower {type(self).__name__}'s learning_rate.")
         return best
+
+
+def muon(peak: float, steps: Array, decay: Array) -> optax.GradientTransformation:
+    """Muon for the matrices and Adam for the rest, at a rate that falls linearly to 0."""
+
+    def rate(step: Array) -> Array:
+        return peak * jnp.clip(1 - step / steps, 0, (step + 1) / WARM_UP)
+
+    return optax.contrib.muon(rate, beta=0.98, weight_decay=decay, adam_b2=0.99)
+
+
+def shared_frames(runs: Runs) -> Float[np.ndarray, "2 b k"]:
+    """One centre and one scale for the whole curve, so that a peak looks the same everywhere."""
+    frame = np.stack([(runs.centre.mean() - runs.centre) / runs.scale, 1 / runs.emphasis])
+    return frame[:, None].repeat(1 if runs.jumps is None else 2, axis=1).astype(np.float32)
 
 
 def _as_batch(runs: Runs, frames: Float[np.ndarray, "2 b k"]) -> Batch:
@@ -182,17 +217,21 @@ def _structure(settings: Ensemble, features: int, points: int, branches: int) ->
 
 
 def _padded(
-    runs: Runs, frames: np.ndarray, members: int, rng: np.random.Generator
+    runs: Runs, frames: np.ndarray, settings: Ensemble, rng: np.random.Generator
 ) -> tuple[Batch, tuple[Any, ...]]:
     """The data, and each member's rows, in shapes that let nearby sizes share a compilation."""
     count = len(runs.features)
-    size = 1 << (count - 1).bit_length()
+    coarse = LEAST_ROWS
+    while coarse < count:
+        coarse *= 8
+    size = min(coarse, max(1 << (count - 1).bit_length(), MAX_PADDED_VALUES // len(runs.grid)))
+    checked = min(size // 4, MAX_HELD) if settings.stops_early else BRIEF_HELD
     fold_count = min(FOLDS, len(np.unique(runs.groups)))
     folds, splits = runs.folds(fold_count, rng), []
-    for member in range(members):
-        held = rng.permutation(np.flatnonzero(folds == member % fold_count))[: min(size // 4, 384)]
-        rest = np.flatnonzero(~np.isin(runs.groups, runs.groups[held]))
-        splits.append((np.resize(rest, size), len(rest), np.resize(held, min(size // 4, 384))))
+    for member in range(settings.members):
+        held = rng.permutation(np.flatnonzero(folds == member % fold_count))[:checked]
+        rest = np.flatnonzero(~np.isin(runs.groups, runs.groups[held]) | (not settings.stops_early))
+        splits.append((np.resize(rest, size), len(rest), np.resize(held, checked)))
     data = jax.device_put(_as_batch(runs.take(np.arange(size) % count), frames))
     return data, tuple(np.array(column, np.int32) for column in zip(*splits, strict=True))
 
@@ -203,14 +242,19 @@ def _start(
     weights = nnx.to_pure_dict(
         nnx.state(settings.network(features, points, branches, nnx.Rngs(key)))
     )
-    return weights, weights, settings.optimiser(jnp.ones(())).init(weights)
+    return weights, weights, settings.optimiser(jnp.ones(()), jnp.zeros(())).init(weights)
 
 
 def _advance(
-    members: PyTree, keys: PRNGKeyArray, settings: Ensemble, data: Batch, budget: Int[Array, " 2"]
+    members: PyTree,
+    keys: PRNGKeyArray,
+    settings: Ensemble,
+    data: Batch,
+    budget: Int[Array, " 2"],
+    decay: Float[Array, " 1"],
 ) -> PyTree:
     interval, steps = budget
-    optimiser = settings.optimiser(steps)
+    optimiser = settings.optimiser(steps, decay[0])
     shape = data.layout
 
     def advance(member: PyTree, key: PRNGKeyArray) -> PyTree:

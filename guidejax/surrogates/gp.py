@@ -18,6 +18,7 @@ from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
 
 TUNING_RUNS = 300
+CLEAR_TREND = 5  # Standard errors.
 REPLICATE_SPREAD = 0.3  # In standard deviations of a feature.
 LEAST_NOISE = 1e-5  # Of the signal's variance. With less, float32 cannot evaluate the mean.
 
@@ -62,9 +63,12 @@ class GP(Surrogate):
         whiten = vectors / np.sqrt(np.maximum(values, 0) + 0.1 * LEAST_NOISE)
         basis = matern(squared_distances(inputs, anchors), np) @ whiten
         noise = noise + max(1 - (basis**2).sum(1).mean(), 0)
-        strengths, rotation = np.linalg.eigh(basis.T @ basis)
-        precision = np.maximum(strengths, 0)[:, None] + noise
-        whiten, weights = whiten @ rotation, rotation.T @ (basis.T @ scores) / precision
+        rotation, precision, weights = _solve(basis, scores, noise)
+        rotated = basis @ rotation
+        left_out = (scores - rotated @ weights) / np.maximum(1 - rotated**2 @ (1 / precision), 1e-3)
+        if (trust := _trust(runs.features, np.linalg.norm(left_out * size, axis=1))) is not None:
+            rotation, precision, weights = _solve(trust * basis, trust * scores, noise)
+        whiten = whiten @ rotation
         loadings = axes * size[:, None] / runs.emphasis
         unexplained = (runs.responses - centre - scores @ loadings).var(0)
         explained = 1 - noise / precision
@@ -103,6 +107,30 @@ class TrainedGP(Predictor):
             noise = (self.signal * self.noise) @ self.loadings**2 + self.unexplained
         # The doubt grows away from the runs. As spread, calibration cannot trade it for a constant.
         return Moments(mean, jnp.sqrt(noise + 1e-12), jnp.sqrt(doubt)[:, None] * self.loadings)
+
+
+def _solve(
+    basis: Float[np.ndarray, "n m"],
+    scores: Float[np.ndarray, "n c"],
+    noise: Float[np.ndarray, " c"],
+) -> tuple[Float[np.ndarray, "m m"], Float[np.ndarray, "m c"], Float[np.ndarray, "m c"]]:
+    """The rotation that makes the weights independent, and then their precisions and means."""
+    strengths, rotation = np.linalg.eigh(basis.T @ basis)
+    precision = np.maximum(strengths, 0)[:, None] + noise
+    return rotation, precision, rotation.T @ (basis.T @ scores) / precision
+
+
+def _trust(
+    features: Float[np.ndarray, "n features"], errors: Float[np.ndarray, " n"]
+) -> Float[np.ndarray, "n 1"] | None:
+    """One over each run's relative noise, if the errors clearly grow with some feature."""
+    logs = np.log(errors + 0.1 * np.median(errors) + 1e-12)
+    logs, features = logs - logs.mean(), features - features.mean(0)
+    norms = np.linalg.norm(features, axis=0) * np.linalg.norm(logs)
+    if not (clear := abs(logs @ features) * len(logs) ** 0.5 > CLEAR_TREND * norms).any():
+        return None
+    noise = np.exp(features[:, clear] @ np.linalg.lstsq(features[:, clear], logs)[0])
+    return np.sqrt(np.mean(noise**2)) / noise[:, None]
 
 
 def _merge_replicates(runs: Runs) -> Runs:

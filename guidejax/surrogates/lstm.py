@@ -15,9 +15,12 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from guidejax.errors import InputError, require_count
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs
-from guidejax.surrogates.ensemble import Batch, Ensemble, Outputs
+from guidejax.surrogates.ensemble import Batch, Ensemble, Outputs, muon, shared_frames
+from guidejax.surrogates.field import INPUT_SCALE
 from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds
 from guidejax.surrogates.kernel import fit_gamma, kernel_samples
+
+PAPER_EPOCHS = 300
 
 
 class Network(nnx.Module):
@@ -31,6 +34,11 @@ class Network(nnx.Module):
         self.dense = _stack(nnx.Linear, (settings.units[-1], *settings.dense), rngs)
         self.output = nnx.Linear(settings.dense[-1], branches * self.stride, rngs=rngs)
         self.place = nnx.Linear(widths[-1], PLACE_OUTPUTS, rngs=rngs) if branches > 1 else None
+        # Small weights start the encoder out nearly linear, which generalises better.
+        for layer in self.encoder[:1]:
+            layer.kernel[...] = INPUT_SCALE * layer.kernel[...]
+        zeros, size = nnx.initializers.zeros, (widths[-1], settings.units[-1])
+        self.gain = nnx.Linear(*size, kernel_init=zeros, rngs=rngs) if settings.gain else None
         for cell in self.cells:  # As in Keras, the forget gates start open.
             bias = cell.dense_h.bias
             bias[...] = (jnp.arange(bias.size) // cell.hidden_features == 1).astype(bias.dtype)
@@ -51,6 +59,8 @@ class Network(nnx.Module):
         blank = [(jnp.zeros((*batch, cell.hidden_features), x.dtype),) * 2 for cell in self.cells]
         positions = grid[:: self.stride].astype(x.dtype)
         states = jnp.moveaxis(jax.lax.scan(step, blank, positions)[1], 0, -2)
+        if self.gain is not None:
+            states *= 1 + self.gain(x)[..., None, :]
         return states, None if self.place is None else self.place(x)
 
     def head(self, x: Float[Array, "*n units"], masks: list[Any]) -> Float[Array, "*n outputs"]:
@@ -76,25 +86,28 @@ class LSTM(Ensemble):
         covariance: `"kernel"` is Eq. 1, and `"ensemble"` that of the dropout curves themselves.
         gamma: γ of Eq. 1, on the standardised grid. By default it is fitted by Eq. 2.
         positive: End in a softplus, for responses that are never negative.
-        tuned: Anneal the learning rate, use a robust loss, and model jumps in the curves.
+        tuned: Train by Muon on a robust loss, in one unit for the whole curve, and model jumps.
             Otherwise it is plain Adam on the squared error (Eq. 9).
+        gain: Let the design multiply the last LSTM's state. A state is bounded, so without this
+            no curve can go far beyond those of the runs.
     """
 
     members: int = 4
     steps: int | None = None
     batch_size: int = 32
-    learning_rate: float = 6e-3
+    learning_rate: float = 0.012
     weight_decay: float = 0.02
     encoder: tuple[int, ...] = (64, 64)
-    units: tuple[int, ...] = (64, 32)
-    dense: tuple[int, ...] = (128,)
-    dropout: float = 0.02
+    units: tuple[int, ...] = (32, 32)
+    dense: tuple[int, ...] = (48,)
+    dropout: float = 0.005
     masks: int = 6
-    length: int | None = 16
+    length: int | None = 32
     covariance: Literal["kernel", "ensemble"] = "ensemble"
     gamma: float | None = None
     positive: bool = False
     tuned: bool = True
+    gain: bool = True
 
     def __post_init__(self) -> None:
         self.encoder, self.units, self.dense = map(tuple, (self.encoder, self.units, self.dense))
@@ -110,7 +123,13 @@ class LSTM(Ensemble):
     @classmethod
     def paper(cls, **changes: Any) -> "LSTM":
         """The network of Sec. 4.3, with the covariance of Eqs. 1 and 2."""
-        network = {"encoder": (), "units": (256, 128), "dense": (256, 256), "length": None}
+        network: dict[str, Any] = {
+            "encoder": (),
+            "units": (256, 128),
+            "dense": (256, 256),
+            "length": None,
+        }
+        network["gain"] = False
         ensemble = {"members": 1, "dropout": 0.2, "masks": 30, "covariance": "kernel"}
         training = {"batch_size": 64, "learning_rate": 1e-3, "weight_decay": 0.0, "tuned": False}
         settings: dict[str, Any] = {**network, **ensemble, **training, "positive": True}
@@ -119,11 +138,14 @@ class LSTM(Ensemble):
     def network(self, features: int, points: int, branches: int, rngs: nnx.Rngs) -> Network:
         return Network(self, features, points, branches, rngs)
 
-    def optimiser(self, steps: Array) -> optax.GradientTransformation:
-        return super().optimiser(steps) if self.tuned else optax.adam(self.learning_rate)
+    def optimiser(self, steps: Array, decay: Array) -> optax.GradientTransformation:
+        return (
+            muon(self.learning_rate, steps, decay) if self.tuned else optax.adam(self.learning_rate)
+        )
 
     def default_steps(self, runs: int) -> int:
-        return int(np.clip(300 * runs // self.batch_size, 1200, 24_000))
+        steps = 170 * runs**0.5 if self.tuned else PAPER_EPOCHS * runs / self.batch_size
+        return int(np.clip(steps, 1200, 24_000))
 
     def draw_masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> list[Array]:
         keep, keys = 1 - self.dropout, jax.random.split(key, len(self.dense))
@@ -135,7 +157,7 @@ class LSTM(Ensemble):
 
     def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:
         if not self.positive:
-            return super().frames(runs)
+            return shared_frames(runs) if self.tuned else super().frames(runs)
         # The softplus gives the curve itself, in one unit for all its points.
         frame = np.stack([-runs.centre / runs.scale, 1 / runs.emphasis]).astype(np.float32)
         return frame[:, None].repeat(1 if runs.jumps is None else 2, axis=1)

@@ -10,6 +10,8 @@ RUNS = {
     "likelihood": ([], "speed-up"),
     "sampling": ([], "narrow"),
     "real_data": ([], "forest"),
+    "surrogates": ([], "Neural adjoint"),
+    "awkward_runs": ([], "claimed"),
     "timing.__main__": ([], "peak GB"),
     "accelerator": ([], "aim on an H100"),
     "extrapolation": ([], "came true"),

@@ -7,6 +7,7 @@ from scipy.spatial.distance import pdist
 
 import guidejax as gj
 from guidejax.loop.proposal import next_batch
+from guidejax.model.fitting import train
 
 
 def test_confirmed_designs_are_true_varied_and_new(runs, target, simulate):
@@ -54,16 +55,16 @@ def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path):
 
 
 def test_failed_runs_are_steered_away_from(runs, model, target):
-    def batch(data):
+    def batch(model, data):
         return next_batch(model, data, target, runs.space, 12, np.random.default_rng(0)).vectors
 
-    assert (batch(runs)[:, 2] > 1).sum() >= 4
+    assert (batch(model, runs)[:, 2] > 1).sum() >= 4
     broken = (runs.designs.x3 > 1).to_numpy()
     part = runs[~broken]
     data = gj.Dataset(
         part.designs, part.responses, runs.grid, space=runs.space, failed=runs.designs[broken]
     )
-    assert (batch(data)[:, 2] > 1.03).sum() == 0
+    assert (batch(train(part, gj.GP(), 0).with_failures(data).model, data)[:, 2] > 1.03).sum() == 0
 
 
 def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate):

@@ -2,8 +2,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtr
 
 import guidejax as gj
+from guidejax.model.choice import _parts
 from guidejax.model.extrapolation import Extent
 from guidejax.model.fitting import train
 from guidejax.surrogates.base import Moments, Predictor, Runs
@@ -57,15 +59,77 @@ def test_probabilities_come_true_on_new_noisy_runs(surrogate, simulate):
     assert model.validation.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.2)
 
 
-def test_the_default_chooses_by_band_score_and_says_so(runs, simulate, monkeypatch):
-    monkeypatch.setattr("guidejax.model.fitting.MLP", lambda: TINY)
+def test_the_default_drops_a_hopeless_candidate_early_and_says_what_it_kept(
+    runs, simulate, monkeypatch
+):
+    trainings = []
+
+    class Counted(Overconfident):
+        def train(self, runs, key):
+            trainings.append(len(runs.features))
+            return super().train(runs, key)
+
+    candidates = {"line": Counted(), "GP": gj.GP()}
+    monkeypatch.setattr("guidejax.model.fitting.default_candidates", lambda: candidates)
     model = gj.fit(runs)
-    scores = model.validation.scores
-    assert {"MLP", "GP"} <= set(scores)
-    assert scores[model.validation.surrogate] <= min(scores.values()) * 1.02
-    assert model.validation.surrogate in str(model.validation)
+    assert trainings == [96]
+    assert model.validation.surrogate == "GP"
+    assert model.validation.scores["GP"] < model.validation.scores["line"]
+    assert "Surrogate: GP, by held-out RMSE" in str(model.validation)
     designs = runs.space.sample(50)
     assert abs(model.predict(designs).mean - simulate(designs)).mean() < 0.01
+
+
+def test_candidates_that_err_independently_are_blended():
+    errors = np.random.default_rng(0).normal(size=(3, 200, 5)) * [[[1]], [[1]], [[6]]]
+    kept, weights = _parts([Moments(None, None, None)] * 3, errors)
+    assert kept == [0, 1]
+    np.testing.assert_allclose(weights, 0.5, atol=0.05)
+
+
+def test_claims_follow_noise_that_grows_with_a_parameter(simulate):
+    rng = np.random.default_rng(0)
+
+    def noise(designs):
+        return 0.006 * 15 ** (designs[:, 2:] - 0.5)
+
+    designs = rng.uniform(0.5, 1.5, (400, 3))
+    curves = simulate(designs) + noise(designs) * rng.normal(size=(400, 12))
+    model = gj.fit(gj.Dataset(designs, curves), gj.GP())
+    for level in (0.6, 1.0, 1.4):
+        design = np.array([[1, 1, level]])
+        target = gj.Target(simulate(design)[0], 0.05)
+        exact = (2 * ndtr(0.05 / noise(design).item()) - 1) ** 12
+        assert gj.probability(model, target, design) == pytest.approx(exact, abs=0.15)
+
+
+def test_the_verdict_gives_tolerances_that_hold_and_says_if_runs_would_help(model, simulate):
+    rng = np.random.default_rng(0)
+    designs = rng.uniform(0.5, 1.5, (500, 3))
+    # The noise is all in the second half of the curve.
+    curves = simulate(designs) + 0.05 * rng.normal(size=(500, 12)) * (np.arange(12) > 5)
+    noisy = gj.fit(gj.Dataset(designs[:200], curves[:200]), gj.GP())
+    validation, errors = noisy.validation, abs(noisy.predict(designs[200:]).mean - curves[200:])
+    assert (errors.max(1) < validation.tolerance).mean() == pytest.approx(0.8, abs=0.1)
+    np.testing.assert_allclose(validation.along[1, 6:], 1.28 * 0.05, rtol=0.25)
+    assert "from x = 0 to 2" in validation.verdict
+    assert "would help little" in validation.verdict
+    exact = gj.fit(gj.Dataset(designs[:60], simulate(designs[:60])), gj.GP())
+    assert "More runs would help:" in exact.validation.verdict
+
+
+def test_the_doubt_beyond_the_data_is_measured_on_the_runs():
+    x = np.random.default_rng(0).uniform(0, 1, (200, 2))
+    noise = np.random.default_rng(1).normal(0, 0.01, (200, 12))
+
+    def widening(curves):
+        model = gj.fit(gj.Dataset(x, curves + noise), Overconfident())
+        inside, beyond = model.predict([[0.5, 0.5], [1.3, 1.3]]).std.mean(1)
+        return beyond / inside
+
+    # A straight line goes on as it was, and a bend surprises it.
+    line = x @ np.linspace([1, 0], [0, 1], 12).T
+    assert widening(line) < 1.8 < 3 < widening(line + 2 * (x[:, :1] - 0.5) ** 2)
 
 
 @pytest.mark.parametrize("surrogate", [gj.GP(), TINY], ids=["gp", "mlp"])
@@ -164,7 +228,7 @@ def test_a_warm_start_is_never_scored_on_a_run_that_it_has_seen(runs):
     lineages = {}
     first = train(runs[:83], Remembering(), 0)
     second = train(runs[:], Remembering(), 0, first)
-    for predictor in second.predictors[0]:
+    for predictor in second.choice.predictors["Remembering"]:
         before, after = lineages[id(predictor)]
         assert before == after & set(range(83))
         assert len(after) in (96, 120)

@@ -123,3 +123,15 @@ def test_a_blend_saved_in_format_1_predicts_as_it_did():
     std = [0.0098, 0.013, 0.0125, 0.01, 0.0109, 0.0113]
     np.testing.assert_allclose([prediction.mean[0], prediction.std[0]], [mean, std], atol=2e-4)
     assert (model.space.constraints, len(model.runs)) == (("a * n < 9",), 30)
+
+
+def test_an_lstm_saved_in_format_1_predicts_as_it_did_also_once_saved_again(tmp_path):
+    gj.load(Path(__file__).parent / "stored/lstm-format-1.gjx").save(tmp_path / "again.gjx")
+    model = gj.load(tmp_path / "again.gjx")
+    prediction = model.predict([[0.5, 0.5], [1.3, 0.5]])
+    mean = [1.0044, 0.9325, 0.9489, 0.9045, 0.854, 0.8263]
+    std = [0.0237, 0.1317, 0.2048, 0.2267, 0.333, 0.397]
+    np.testing.assert_allclose([prediction.mean[1], prediction.std[1]], [mean, std], atol=2e-4)
+    target = gj.Target(prediction.mean[0], 0.03)
+    assert gj.probability(model, target, [[0.5, 0.5]]) == pytest.approx(0.336, abs=0.002)
+    assert "supports design" in str(model.validation)

@@ -15,6 +15,7 @@ GRID = np.linspace(0, 1, 24)
 SMALL = {"members": 2, "steps": 600}
 SURROGATES = {
     "mlp": gj.MLP(widths=(32, 32), **SMALL),
+    "field": gj.NeuralField(encoder=(16,), width=16, depth=1, **SMALL),
     "lstm": gj.LSTM(encoder=(16,), units=(16,), dense=(16,), length=4, **SMALL),
     "paper": gj.LSTM.paper(units=(16, 8), dense=(16, 16), steps=400, learning_rate=0.02),
     "gp": gj.GP(),
@@ -57,7 +58,7 @@ def test_learns_unseen_curves_and_survives_saving(name):
     np.testing.assert_array_equal(moments.mean, again.mean)
 
 
-@pytest.mark.parametrize("name", ["mlp", "lstm"])
+@pytest.mark.parametrize("name", ["mlp", "field", "lstm"])
 def test_networks_place_a_jump(name):
     predictor, _ = train(SURROGATES[name], breaks=True)
     x, curves = problem(50, 1, breaks=True)
@@ -65,9 +66,25 @@ def test_networks_place_a_jump(name):
     assert abs((jump.log_odds > 0).sum(1) - (curves == 0).sum(1)).max() <= 1
 
 
-def test_a_warm_start_goes_on_from_the_earlier_weights():
-    trained, runs = train(SURROGATES["mlp"])
-    brief, key = replace(SURROGATES["mlp"], steps=20), jax.random.key(0)
+def test_a_field_learns_a_moving_peak_on_a_logarithmic_grid():
+    grid = np.geomspace(1, 100, 101)  # An odd length, which its stride of 2 does not divide.
+    x = np.random.default_rng(0).uniform(-1.7, 1.7, (90, 2))
+    curves = (2 + x[:, 1:] / 2) / (1 + ((np.log10(grid) - 1 - x[:, :1] / 2) / 0.05) ** 2)
+    centre, scale = curves.mean(0), curves.std(0)
+    runs = Runs(x, (curves - centre) / scale, np.arange(90), grid, centre, scale)
+
+    def error(surrogate):
+        predictor = surrogate.train(runs.take(np.arange(60)), jax.random.key(0))
+        mean = jax.jit(jax.vmap(predictor.__call__))(x[60:]).mean
+        return np.sqrt(np.mean((centre + scale * mean - curves[60:]) ** 2))
+
+    assert error(gj.NeuralField(members=1)) < 0.1 * error(gj.GP())
+
+
+@pytest.mark.parametrize("name", ["mlp", "field"])
+def test_a_warm_start_goes_on_from_the_earlier_weights(name):
+    trained, runs = train(SURROGATES[name])
+    brief, key = replace(SURROGATES[name], steps=20), jax.random.key(0)
 
     def error(predictor):
         return abs(
@@ -112,7 +129,13 @@ def test_gamma_is_recovered_from_curves_that_have_it():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: gj.MLP(members=0), lambda: gj.LSTM(dropout=1), lambda: gj.GP(inducing=1.5)]
+    "make",
+    [
+        lambda: gj.MLP(members=0),
+        lambda: gj.LSTM(dropout=1),
+        lambda: gj.GP(inducing=1.5),
+        lambda: gj.NeuralField(width=0),
+    ],
 )
 def test_bad_settings_are_refused(make):
     with pytest.raises(gj.InputError, match="must"):
