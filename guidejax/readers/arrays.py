@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from guidejax.errors import InputError
 from guidejax.problem.columns import as_frame
-from guidejax.readers.curves import Curve, read_curve
+from guidejax.readers.curves import read_curve
+from guidejax.readers.layout import Runs
 from guidejax.readers.limits import require_small_file
 from guidejax.readers.messages import listed
 from guidejax.readers.sheets import DAMAGE
+from guidejax.readers.table import Table
 
 KEYS = {
     "designs": ("designs", "parameters", "params", "inputs", "x", "x_train"),
@@ -20,9 +21,7 @@ KEYS = {
 }
 
 
-def read_arrays(
-    path: Path, branch: str | None, notes: list[str]
-) -> tuple[pd.DataFrame, list[Curve]]:
+def read_arrays(path: Path, branch: str | None) -> Runs:
     """The designs and their curves. Pickled objects are never loaded."""
     try:
         require_small_file(path)
@@ -39,23 +38,18 @@ def read_arrays(
                     f"{path} holds {listed(archive.files) or 'nothing'}. It needs designs and "
                     "responses, or X and y, or X_train and y_train."
                 )
+        runs = _runs(path, branch, arrays)
         if unused:
-            notes.append(f"Left out the arrays {listed(unused)}.")
-        return _runs(path, branch, **arrays)
+            runs.table.notes.append(f"Left out the arrays {listed(unused)}.")
+        return runs
     except InputError:
         raise
     except (*DAMAGE, OSError, MemoryError) as error:
         raise InputError(f"{path} is not an archive of plain arrays ({error}).") from error
 
 
-def _runs(
-    path: Path,
-    branch: str | None,
-    designs: np.ndarray,
-    responses: np.ndarray,
-    grid: np.ndarray | None = None,
-    names: np.ndarray | None = None,
-) -> tuple[pd.DataFrame, list[Curve]]:
+def _runs(path: Path, branch: str | None, arrays: dict[str, np.ndarray]) -> Runs:
+    designs, responses, grid = arrays["designs"], arrays["responses"], arrays.get("grid")
     if responses.ndim == 3 and responses.shape[2] == 1:
         responses = responses[..., 0]
     if responses.ndim != 2 or not responses.size or designs.shape[:1] != responses.shape[:1]:
@@ -73,15 +67,14 @@ def _runs(
         raise InputError(f"{path}: the grid has shape {grid.shape}; the curves, {responses.shape}.")
     if any(np.iscomplexobj(array) for array in (designs, responses, grid)):
         raise InputError(f"{path} holds complex numbers. Save their magnitude or real part.")
-    labels = None if names is None else tuple(names.astype(str).tolist())
+    labels = tuple(arrays["names"].astype(str).tolist()) if "names" in arrays else None
     frame = as_frame(designs.reshape(len(designs), -1), labels)
-    for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
-        numbers = pd.to_numeric(column, errors="coerce")  # Beside labels, NumPy makes numbers text.
-        frame[name] = numbers if numbers.notna().mean() > 0.5 else column
+    kind = float if designs.dtype.kind in "iuf" else str  # Beside labels, NumPy makes numbers text.
+    table = Table.of(path, {name: frame[name].to_numpy(kind) for name in frame}, "index")
     responses, grid = responses.astype(float), grid.astype(float)
     if grid.ndim == 1 and (np.diff(grid) > 0).all():
         curves = [(grid, curve) for curve in responses]
     else:
         pairs = enumerate(zip(np.broadcast_to(grid, responses.shape), responses, strict=True))
         curves = [read_curve(x, y, branch, f"{path}, run {run}") for run, (x, y) in pairs]
-    return frame.replace([np.inf, -np.inf], np.nan), curves
+    return Runs(table, [], "", curves, known_parameters=list(table.columns))

@@ -20,10 +20,10 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _SYMBOL = (
-    r"(?:[fpnuµμmcdhkMGT]?(?:m|s|g|N|Pa|Hz|V|A|W|J|K|eV|mol|[lL]|M|Ω|[oO]hm|rad|bar|S|F|T|Nm)"
-    r"|%|°[CF]?|C|(?i:deg(?:rees?|c)?|min|h|hr|secs?|seconds?|in|ft|lbf?|[kp]si|kgf|kip|db|rpm|ppm"
+    r"(?:[fpnuµμmcdhkMGT]?(?:m|s|g|N|Pa|Hz|V|A|W|J|K|eV|mol|[lL]|M|Ω|[oO]hm|rad|bar|S|F|H|T|Nm)"
+    r"|%|°[CF]?|C|(?i:deg(?:rees?|c)?|min|h|hr|secs?|seconds?|in|mil|ft|lbf?|[kp]si|kgf|kip|db|rpm|ppm"
     r"|(?:nano|micro|milli|kilo|mega)?(?:met(?:er|re)|newton|pascal|volt|hertz|kelvin)s?|prozent"
-    r"|a\.?u\.?|counts|percent|[mkg]pa|kn|wt\.? ?%))(?:\^?-?\d|[²³]|⁻¹)?"
+    r"|a\.?u\.?|counts|percent|[mkg]pa|[kmg]?hz|kn|wt\.? ?%))(?:\^?-?\d|[²³]|⁻¹)?"
 )
 UNIT = rf"(?:1/)?{_SYMBOL}(?:[/*· ]{_SYMBOL}){{0,4}}"
 _UNIT_CELL = re.compile(rf"{UNIT}|[(\[].*[)\]]|[-–—1]?|(?i:units?)")

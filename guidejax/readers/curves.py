@@ -33,7 +33,12 @@ def choose_axes(
     """The x and y columns: as given, or where the candidates leave no doubt."""
     across = None if x is None else table.find(x, "x")
     up = None if y is None else table.find(y, "y")
-    free = [c for c in candidates if c not in (across, up)]
+    free = [c for c in candidates if c not in (across, up) and c not in table.on_request]
+    is_export = bool(table.remarks or table.on_request)
+    if is_export and across is None and up is not None and not table.named(AXIS, free[1:]):
+        # A simulator writes x first, and then its responses.
+        first = [c for c in free[:1] if c == 0 and _regularity(table.numbers(c)) != UNORDERED]
+        free = first or free
     wanted = (across is None) + (up is None)
     if len(free) > wanted:
         counters = [c for c in table.named(COUNTER, free[:1]) if is_counter(table.numbers(c))]
@@ -44,8 +49,9 @@ def choose_axes(
         named = named_x + (table.named("y", free) if up is None else [])
         free = named if len(named) == wanted == len(named_x) + (up is None) else free
     if wanted and len(free) != wanted:
+        offered = sorted({*candidates, *table.on_request}, key=lambda c: (c in table.on_request, c))
         raise table.error(
-            f"cannot tell x and y among the columns of numbers ({table.shown(candidates)}). "
+            f"cannot tell x and y among the columns of numbers ({table.shown(offered)}). "
             f"Name them with {option('x')} and {option('y')}."
         )
     if wanted == 2 and _is_backwards(table, *free):

@@ -9,17 +9,26 @@ from collections import Counter
 from functools import cache
 from itertools import groupby, pairwise, takewhile
 from pathlib import Path
-from typing import TypedDict
+from typing import TypedDict, Unpack
 
 import numpy as np
 
 from guidejax.errors import InputError
 from guidejax.readers.cells import BLANK, MISSING, NUMBER, TEXT
-from guidejax.readers.headers import COMMENT, Block, is_units_row, padded, with_header
+from guidejax.readers.complex_numbers import with_parts
+from guidejax.readers.headers import (
+    COMMENT,
+    Block,
+    is_units_row,
+    padded,
+    with_header,
+    without_remarks,
+)
 from guidejax.readers.limits import require_within
 from guidejax.readers.messages import listed, option
-from guidejax.readers.sheets import Row, Sheet, read_sheets
-from guidejax.readers.table import Table
+from guidejax.readers.sheets import Row, Sheet, read_file
+from guidejax.readers.statements import statements, subject
+from guidejax.readers.table import NoTableError, Remarks, Table
 from guidejax.storage.files import FilePath
 from guidejax.storage.tables import from_text
 
@@ -40,39 +49,37 @@ class FileOptions(TypedDict, total=False):
     encoding: str | None
 
 
-class NoTableError(InputError):
-    """The file holds no rows of data."""
-
-
-def read_table(
-    path: FilePath,
-    *,
-    sheet: str | int | None = None,
-    lines: str | tuple[int, int] | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-) -> Table:
-    """The one table in a text file or a workbook."""
-    if decimal not in (None, ".", ","):
+def read_table(path: FilePath, **options: Unpack[FileOptions]) -> Table:
+    """The one table in a file."""
+    if unknown := options.keys() - FileOptions.__optional_keys__:
+        raise TypeError(f"Unexpected keyword arguments: {listed(unknown)}.")
+    if (decimal := options.get("decimal")) not in (None, ".", ","):
         raise InputError(f"{option('decimal')} takes '.' or ',', not {decimal!r}.")
-    first, last = _line_range(lines)
-    tables = []
-    for found in read_sheets(Path(path), sheet, separator, encoding):
-        rows = [row for row in found.rows if first <= row.line <= last]
-        if table := _find_table(found._replace(rows=rows), decimal):
-            tables.append(table)
+    first, last = _line_range(options.get("lines"))
+    sheets = read_file(
+        Path(path), options.get("sheet"), options.get("separator"), options.get("encoding")
+    )
+    if isinstance(sheets, Table):
+        return sheets
+    tables: list[Table] = []
+    remarks: Remarks = ()
+    for sheet in sheets:
+        rows, remarks = without_remarks(
+            [r for r in sheet.rows if first <= r.line <= last], sheet.separator
+        )
+        if table := _find_table(sheet._replace(rows=rows), remarks, decimal):
+            tables.append(with_parts(table))
     if not tables:
         raise NoTableError(
-            f"{path} holds no rows of data. If it should, give its {option('separator')}."
+            f"{path} holds no rows of data. If it should, give its {option('separator')}.", remarks
         )
     sizes = [(table.kinds == NUMBER.encode()).sum() for table in tables]
     rivals = [
         t for t, size in zip(tables, sizes, strict=True) if size == max(sizes) or _is_rival(t)
     ]
     if rivals[1:]:
-        sheets = listed(table.source.removeprefix(f"{Path(path)}, ") for table in rivals)
-        raise InputError(f"{path} has tables on {sheets}. Choose one with {option('sheet')}.")
+        titles = listed(table.source.removeprefix(f"{Path(path)}, ") for table in rivals)
+        raise InputError(f"{path} has tables on {titles}. Choose one with {option('sheet')}.")
     if tables[1:]:
         rivals[0].notes.append(f"Read {rivals[0].source}.")
     return rivals[0]
@@ -90,11 +97,11 @@ def _line_range(lines: str | tuple[int, int] | None) -> tuple[float, float]:
         raise InputError(f"{option('lines')} takes first:last, not {lines!r}.") from None
 
 
-def _find_table(sheet: Sheet, decimal: str | None) -> Table | None:
+def _find_table(sheet: Sheet, remarks: Remarks, decimal: str | None) -> Table | None:
     rows = [row for row in sheet.rows if not _is_rule(row)]
     # "#12" is a comment among rows that start with numbers, and otherwise a label.
     numbered = any(row.kinds[0] == NUMBER for row in rows)
-    comments = {row.line for row in rows if _is_comment(row, numbered, sheet.separator)}
+    comments = {row.line for row in rows if _is_comment(row, numbered)}
     patterns = Counter(row.kinds for row in rows if row.line not in comments)
     if not patterns:
         return None
@@ -102,7 +109,8 @@ def _find_table(sheet: Sheet, decimal: str | None) -> Table | None:
     blocks = _blocks(rows, comments, pattern) if NUMBER in pattern else _text_block(rows, pattern)
     if not (blocks := [block for block in blocks if block.rows]):
         return None
-    block = _join(sheet.source, blocks)
+    stated = {pair for _, text in remarks for pair in statements(text).items()}
+    block = _join(sheet.source, blocks, is_sweep=len(dict(stated)) < len(stated))
     body, notes = _without_summary(block.rows), []
     used = {row.line for row in body} | comments
     if left := [r.line for r in rows if r.line > body[0].line and r.line not in used]:
@@ -128,7 +136,7 @@ def _find_table(sheet: Sheet, decimal: str | None) -> Table | None:
     require_within(sheet.source, width * len(body), "cells")
     cells = np.array([padded(row.cells, width) for row in body], object)
     letters = "".join(row.kinds.ljust(width, BLANK) for row in body).encode()
-    kinds = np.frombuffer(letters, "S1").reshape(cells.shape)
+    kinds = np.frombuffer(bytearray(letters), "S1").reshape(cells.shape)
     names, units = padded(block.names, width), padded(block.units, width)
     kept = [c for c, filled in enumerate((kinds != BLANK.encode()).any(0)) if filled or names[c]]
     return Table(
@@ -141,6 +149,7 @@ def _find_table(sheet: Sheet, decimal: str | None) -> Table | None:
         notes,
         decimal,
         sheet.separator,
+        remarks,
     )
 
 
@@ -153,9 +162,7 @@ def _is_rule(row: Row) -> bool:
     return NUMBER not in row.kinds and bool(_RULE.fullmatch("".join(row.cells)))
 
 
-def _is_comment(row: Row, numbered: bool, separator: str) -> bool:
-    if separator == " " and "=" in row.cells:  # A line of settings, such as `speed = 17`.
-        return True
+def _is_comment(row: Row, numbered: bool) -> bool:
     marker = row.kinds[0] == TEXT and COMMENT.match(row.cells[0])
     return bool(marker and (numbered or marker[2] is not None))
 
@@ -244,7 +251,7 @@ def _split_at_repeats(block: Block) -> list[Block]:
     return [block._replace(rows=list(rows)) for is_header, rows in parts if not is_header]
 
 
-def _join(source: str, blocks: list[Block]) -> Block:
+def _join(source: str, blocks: list[Block], is_sweep: bool) -> Block:
     """Join the blocks that continue one table, and refuse to choose between two tables."""
     if (
         blocks[1:]
@@ -257,6 +264,9 @@ def _join(source: str, blocks: list[Block]) -> Block:
     seen = {_content(blocks[0])} if blocks[1:] else set()
     for block in blocks[1:]:
         last = tables[-1]
+        if is_sweep and _subjects(block) == _subjects(last):  # Two designs may give one curve.
+            last.rows.extend(block.rows)
+            continue
         if block.names and (content := _content(block)) in seen:
             continue
         if block.names:
@@ -269,7 +279,8 @@ def _join(source: str, blocks: list[Block]) -> Block:
         else:
             tables.append(block)
     largest = max(tables, key=lambda table: len(table.rows))
-    rivals = [t for t in tables if t is largest or len(t.rows) >= max(3, len(largest.rows) / 10)]
+    fewest = 3 if is_sweep else max(3, len(largest.rows) / 10)
+    rivals = [table for table in tables if table is largest or len(table.rows) >= fewest]
     if rivals[1:]:
         spans = listed(f"{table.rows[0].line}:{table.rows[-1].line}" for table in rivals)
         raise InputError(
@@ -277,6 +288,11 @@ def _join(source: str, blocks: list[Block]) -> Block:
             f"header, by {option('lines')}."
         )
     return largest
+
+
+def _subjects(block: Block) -> list[str]:
+    """A block's names, without what is particular to its run, as in CST's `S1,1 (7)`."""
+    return [subject(re.sub(r"\(\d+\)", "", name)) for name in block.names]
 
 
 def _content(block: Block) -> tuple[tuple[str, ...], ...]:

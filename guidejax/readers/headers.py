@@ -7,6 +7,7 @@ import numpy as np
 
 from guidejax.readers.cells import BLANK, NUMBER, TEXT, is_unit, to_float
 from guidejax.readers.sheets import Row
+from guidejax.readers.statements import statements
 
 COMMENT = re.compile(r"(#+|%+|!|//)(\s+|$)?")
 DEPTH = 4  # Rows of names, units and remarks.
@@ -23,6 +24,36 @@ def padded(cells: list[str], width: int) -> list[str]:
     return cells if len(cells) == width else (cells + [""] * width)[:width]
 
 
+def without_remarks(rows: list[Row], separator: str) -> tuple[list[Row], list[tuple[int, str]]]:
+    """The rows that may be data or names, and the lines that state `name=value`."""
+    kept, remarks = [], []
+    for row in rows:
+        text = (separator or "\t").join(row.cells)
+        if "=" not in text:
+            kept.append(row)
+            continue
+        # Among numbers `T=20` is a label, whereas in `speed = 17` the number is the value.
+        is_cut = any(cell.endswith("=") for cell in row.cells)
+        text = " ".join(row.cells) if is_cut else text
+        is_data = NUMBER in row.kinds and not (is_cut or COMMENT.match(text))
+        names = [tuple(found) for cell in row.cells if (found := statements(cell))]
+        if is_data or len(set(names)) < len(names) or not statements(text):
+            kept.append(row)  # Columns that state the same names make a header.
+            continue
+        remarks.append((row.line, text))
+        if not is_cut and _is_header_too(row, len(names), separator):
+            kept.append(row)
+    return kept, remarks
+
+
+def _is_header_too(row: Row, stating_cells: int, separator: str) -> bool:
+    """Whether a line that states something also names columns, as `x, T (p=1)` does."""
+    is_bracketed = [bool(re.match(r"[^=(]+\([^()]*=", cell)) for cell in row.cells]
+    if separator == " " and not any(is_bracketed):  # Here every word of a sentence is a cell.
+        return False
+    return 0 < 2 * stating_cells <= len(row.kinds.replace(BLANK, ""))
+
+
 def with_header(above: list[Row], run: list[Row], start: int, numeric: list[int]) -> Block:
     """Name a run of rows from the text above it, or from its own top if that holds the grid.
 
@@ -32,7 +63,7 @@ def with_header(above: list[Row], run: list[Row], start: int, numeric: list[int]
     names, units = _names_and_units(stack, numeric)
     for at in range(min(start, DEPTH) + 1):
         row, body = run[at], run[at + 1 :]
-        if body and _is_grid_header(row, body, numeric, bool(names)):
+        if body and _is_grid_header(row, body, numeric, names):
             own = _as_names(row, body[0])
             upper = padded(stack[-1].cells if stack else [], len(own))
             # In a header of two rows, the parameters' names stand above blanks or units.
@@ -50,7 +81,7 @@ def _as_names(row: Row, data: Row) -> list[str]:
     first, *rest = row.cells
     marker = COMMENT.match(first)
     if marker and (marker[2] or (first[0] == "#" and first[1:] and row.kinds[0] == TEXT)):
-        first = first[marker.end() :]
+        first = first[marker.end() :].strip('"')
     # R names every column but the first, which numbers the rows.
     unnamed = len(row.cells) == len(data.kinds) - 1 > 1 and data.cells[0] == "1"
     return [""] * unnamed + [first, *rest]
@@ -93,14 +124,14 @@ def is_units_row(row: Row, numeric: list[int]) -> bool:
     return numbers <= {"1"} and 2 * sum(known) > len(known) and (TEXT in over or NUMBER not in over)
 
 
-def _is_grid_header(row: Row, below: list[Row], numeric: list[int], has_names: bool) -> bool:
+def _is_grid_header(row: Row, below: list[Row], numeric: list[int], names: list[str]) -> bool:
     """Whether a row with numbers in it names the columns, as `a, b, 0.1, 0.2, 0.3` does."""
     cells = list(zip(row.cells, row.kinds, strict=False))
     grid = [cell for cell, kind in cells if kind == NUMBER]
     others = {c: cell for c, (cell, kind) in enumerate(cells) if kind != NUMBER}
     below = below[:SAMPLED_ROWS]
     if not others:  # pandas numbers unnamed columns 0, 1, ..., and writes whole values as 1.0.
-        counts = not has_names and grid == [str(c) for c in range(len(grid))]
+        counts = not names and grid == [str(c) for c in range(len(grid))]
         return counts and (len(grid) > 3 or any(c.endswith(".0") for r in below for c in r.cells))
     if len(grid) < 2 or len(cells) + (below[0].cells[0] == "1") <= numeric[-1]:
         return False
@@ -109,8 +140,11 @@ def _is_grid_header(row: Row, below: list[Row], numeric: list[int], has_names: b
     is_ordered = len(grid) > 2 and len(set(values)) > 2 and not 0.1 <= rising.mean() <= 0.9
     over_numbers = [c for c in others if c in numeric]
     words = [others[c] for c in over_numbers if row.kinds[c] == TEXT]
-    if has_names:  # The row above is the header, unless this one is plainly its second half.
+    if names:  # The row above is the header, unless this one is plainly its second half.
         is_units = all(cell != "-" and is_unit(cell) for cell in others.values())
-        return is_ordered and (len(words) > 1 or (is_units and bool(over_numbers)))
+        # A lone blank is a run's missing value, unless the names above only count the points.
+        counted = [re.sub(r"\D", "", name) for c, name in enumerate(names) if c not in others]
+        is_gap = [*others.values()] == [""] and counted[:2] not in (["0", "1"], ["1", "2"])
+        return is_ordered and (len(words) > 1 or (is_units and bool(over_numbers) and not is_gap))
     recurs = (any(r.cells[c : c + 1] == [cell] for r in below) for c, cell in others.items())
     return bool(words) or (is_ordered and not all(recurs))

@@ -10,7 +10,7 @@ LIMITS = {
     "unpacked bytes": 500_000_000,
     "lines": 5_000_000,
     "cells": 30_000_000,
-    "columns": 20_000,
+    "columns": 25_000,
     "files": 100_000,
 }
 

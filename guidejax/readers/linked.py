@@ -3,138 +3,144 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from guidejax.errors import InputError
 from guidejax.readers.cells import NUMBER
-from guidejax.readers.curves import (
-    AXIS,
-    NO_CURVE,
-    Curve,
-    curve_in,
-    is_counter,
-    read_curve,
-    unit_of,
-)
-from guidejax.readers.finder import FileOptions, NoTableError, read_table
+from guidejax.readers.curves import AXIS, NO_CURVE, Curve, curve_in, is_counter, read_curve, unit_of
+from guidejax.readers.finder import FileOptions, read_table
+from guidejax.readers.layout import Choices, Runs
 from guidejax.readers.limits import LIMITS, require_within
 from guidejax.readers.long import read_long, run_columns
 from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.parameters import ID, file_columns
-from guidejax.readers.table import Column, Table
-from guidejax.readers.wide import is_wide, read_wide
+from guidejax.readers.statements import statements, subject
+from guidejax.readers.sweeps import with_stated
+from guidejax.readers.table import Column, NoTableError, Remarks, Table
+from guidejax.readers.wide import is_wide, rows_as_curves
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".rpt", ".out", ".asc", ".xy", ".prn", ".xlsx"}
+SUFFIXES |= {".xls", ".xlsm", ".ods", ".jdx", ".dx", ".jcamp", ".ts"}
+SUFFIXES |= {f".s{ports}p" for ports in range(1, 100)}
+_IGNORED = re.compile(r"\.|~\$|(readme|licen[cs]e)\b", re.IGNORECASE)
 _PARAMETER_TABLE = re.compile(r"\D*(param|design|doe|input|runs|samples|manifest|index)\D*")
 
 
-def _files(folder: Path) -> list[Path]:
-    """The files in a folder and in its subfolders, two levels down."""
+def _files(folder: Path, suffixes: set[str] = SUFFIXES) -> list[Path]:
+    """The data files in a folder, two levels down. If no suffix is a known one, all are."""
     found = (path for depth in ("*", "*/*", "*/*/*") for path in folder.glob(depth))
     paths = list(islice(found, LIMITS["files"] + 1))
     require_within(folder, len(paths), "files")
-    return sorted(
+    paths = [
         path
-        for path in paths
-        if path.is_file()
-        and not any(p.startswith((".", "~$")) for p in path.relative_to(folder).parts)
-    )
+        for path in sorted(paths)
+        if path.is_file() and not any(map(_IGNORED.match, path.relative_to(folder).parts))
+    ]
+    known = [path for path in paths if path.suffix.lower() in suffixes]
+    return known if known[1:] else paths
 
 
-def parameter_file(folder: Path) -> Path:
-    """The table of parameters in a folder that also holds the curves."""
+def parameter_file(folder: Path) -> Path | None:
+    """The table of parameters in a folder that also holds the curves, if one stands out."""
     files = [p for p in _files(folder) if p.parent == folder and p.suffix.lower() in SUFFIXES]
-    files = [path for path in files if not path.stem.lower().startswith(("readme", "licen"))]
     series = Counter(re.sub(r"\d+", "", path.name) for path in files)
     alone = [path for path in files if series[re.sub(r"\d+", "", path.name)] == 1]
     named = [path for path in alone if _PARAMETER_TABLE.fullmatch(path.stem.lower())]
-    if len(found := named or alone) != 1:
+    return found[0] if len(found := named or alone) == 1 else None
+
+
+def runs_in_files(folder: Path, choices: Choices, options: FileOptions) -> Runs:
+    """A run from each file, whose own `name=value` text gives its parameters."""
+    files = _files(folder)
+    names, curves, remarks = _read_files(folder, files, choices, options)
+    said = [statements("\t".join(text for _, text in lines)) for lines in remarks]
+    paths = np.array([path.relative_to(folder).as_posix() for path in files], object)
+    table = replace(Table.of(folder, {"file": paths}, "file"), remarks=remarks[0] if files else ())
+    table = with_stated(table, pd.DataFrame(said), np.arange(len(files)))
+    if not table.stated:
         raise InputError(
-            f"Cannot tell which file in {folder} is the table of parameters. Give that file, and "
-            f"the curves' folder with {option('curves')}."
+            f"Cannot tell which file in {folder} is the table of parameters, and the files state "
+            f"none. Give that file, and the curves' folder with {option('curves')}."
         )
-    return found[0]
+    if len(names) > 1:
+        raise table.error(f"its files hold different responses: {listed(names)}. Keep one kind.")
+    return Runs(table, list(table.stated), "".join(names), curves)
 
 
 def curves_in_folder(
-    table: Table,
-    own_path: Path,
-    folder: Path,
-    run: Column | None,
-    axes: tuple[Column | None, Column | None],
-    branch: str | None,
-    options: FileOptions,
-) -> list[Curve]:
+    table: Table, own_path: Path, folder: Path, choices: Choices, options: FileOptions
+) -> Runs:
     """The runs' curves, from the files that one column names or numbers."""
-    named = {Path(cell).suffix.lower() for c in file_columns(table) for cell in table.cells[:, c]}
-    suffixes = SUFFIXES | named
-    files = [p for p in _files(folder) if p.suffix.lower() in suffixes and not p.samefile(own_path)]
+    named = {Path(cell).suffix.lower() for c in file_columns(table) for cell in table.text(c)}
+    files = [path for path in _files(folder, SUFFIXES | named) if not path.samefile(own_path)]
     paths = [path.relative_to(folder) for path in files]
     spellings = [
-        (
-            path.as_posix(),
-            f"{folder.name}/{path.as_posix()}",
-            path.name,
-            path.stem,
-            path.parent.name,
-        )
-        for path in paths
+        (p.as_posix(), f"{folder.name}/{p.as_posix()}", p.name, p.stem, p.parent.name)
+        for p in paths
     ]
-    matches = _match(table, run, spellings, str(folder))
-    require_within(folder, sum(files[m].stat().st_size for m in matches if m is not None), "bytes")
-    curves = []
+    matches = _match(table, choices.run, spellings, str(folder))
+    names, found, _ = _read_files(
+        folder, [files[m] for m in matches if m is not None], choices, options
+    )
+    in_turn = iter(found)
+    curves = [NO_CURVE if match is None else next(in_turn) for match in matches]
+    return Runs(table, choices.free(table), min(names, default=""), curves)
+
+
+def _read_files(
+    folder: Path, files: list[Path], choices: Choices, options: FileOptions
+) -> tuple[set[str], list[Curve], list[Remarks]]:
+    """The names that the files give their response, and each file's curve and remarks."""
+    require_within(folder, sum(path.stat().st_size for path in files), "bytes")
+    names, curves, remarks = set(), [NO_CURVE] * len(files), []
     first_units: dict[str, tuple[str, str]] = {}
-    for match in matches:
-        if match is None or (found := _table_of_points(files[match], options)) is None:
-            curves.append(NO_CURVE)
+    for index, path in enumerate(files):
+        try:
+            table = read_table(path, **options)
+        except NoTableError as error:
+            remarks.append(error.remarks)
             continue
-        curve, columns = curve_in(found, *axes, branch)
-        curves.append(curve)
+        numbers = (table.kinds == NUMBER.encode()).sum(1)
+        if (numbers >= min(2, len(table.names))).sum() < 2:  # Only settings or a message.
+            remarks.append(table.remarks)
+            continue
+        remarks.append([(line, text) for line, text in table.remarks if line <= table.lines[0]])
+        curves[index], columns = curve_in(table, choices.x, choices.y, choices.branch)
+        names.add(subject(table.name(columns[1])))
         for axis, column in zip("xy", columns, strict=True):
-            unit = unit_of(found, column)
-            if unit and unit != (first := first_units.setdefault(axis, (unit, found.source)))[0]:
-                raise found.error(f"{axis} is in {unit}, but in {first[0]} in {first[1]}.")
-    return curves
+            unit = unit_of(table, column)
+            if unit and unit != (first := first_units.setdefault(axis, (unit, table.source)))[0]:
+                raise table.error(f"{axis} is in {unit}, but in {first[0]} in {first[1]}.")
+    return names, curves, remarks
 
 
-def _table_of_points(path: Path, options: FileOptions) -> Table | None:
-    """A run's table, unless its solver left only a header, settings or a message."""
-    try:
-        table = read_table(path, **options)
-    except NoTableError:
-        return None
-    numbers = (table.kinds == NUMBER.encode()).sum(1)
-    return table if (numbers >= min(2, len(table.names))).sum() >= 2 else None
-
-
-def curves_in_table(
-    table: Table,
-    other: Table,
-    run: Column | None,
-    axes: tuple[Column | None, Column | None],
-    branch: str | None,
-) -> list[Curve]:
+def curves_in_table(table: Table, other: Table, choices: Choices) -> Runs:
     """The runs' curves, from a table with one row a point, one row a run or one column a run."""
-    keys = run_columns(other, run if run in other.names else None)
-    if is_wide(other, list(other.columns)) and not other.named(AXIS, [0]) and axes[0] is None:
-        free, curves = read_wide(other, list(other.columns), None, None, branch)
+    own = Choices(x=choices.x, y=choices.y, branch=choices.branch)
+    keys = run_columns(other, choices.run if choices.run in other.names else None)
+    if is_wide(other, list(other.columns)) and not other.named(AXIS, [0]) and own.x is None:
+        _, free, name, curves, _ = rows_as_curves(other, own._replace(response=own.y))
         if not free and len(other) == len(table):
             table.notes.append(f"The rows of {other.source} have no names: paired them in order.")
-            return curves
+            return Runs(table, choices.free(table), name, curves)
         names = list(other.text(free[0])) if free else []
     elif keys:
-        firsts, _, curves = read_long(other, keys[:1], None, *axes, branch)
+        firsts, _, name, curves, _ = read_long(other, keys[:1], own)
         names = list(firsts.text(keys[0]))
     else:
-        across = 0 if axes[0] is None else other.find(axes[0], "x")
-        columns = [c for c in other.columns if c != across]
-        x, names = other.numbers(across), [other.names[c] for c in columns]
-        curves = [read_curve(x, other.numbers(c), branch, other.source) for c in columns]
-    matches = _match(table, run, [(name,) for name in names], other.source)
-    return [NO_CURVE if match is None else curves[match] for match in matches]
+        across = 0 if own.x is None else other.find(own.x, "x")
+        columns = [c for c in own.free(other) if c != across]
+        name, x, names = "", other.numbers(across), [other.names[c] for c in columns]
+        curves = [read_curve(x, other.numbers(c), own.branch, other.source) for c in columns]
+    matches = _match(table, choices.run, [(name,) for name in names], other.source)
+    return Runs(
+        table, choices.free(table), name, [NO_CURVE if m is None else curves[m] for m in matches]
+    )
 
 
 def _match(
@@ -145,7 +151,7 @@ def _match(
     for index, names in enumerate(spellings):
         for name in filter(None, names):
             by_name[name.casefold()].add(index)
-            for number in re.findall(r"\d{1,18}", name)[-1:]:
+            for number in re.findall(r"\d{1,18}", re.sub(r"\.[a-zA-Z]\w*$", "", name))[-1:]:
                 by_number[str(int(number))].add(index)
 
     def claims(column: int) -> list[set[int]]:

@@ -5,7 +5,8 @@ import pandas as pd
 from jaxtyping import Int
 
 from guidejax.readers.cells import BLANK, MISSING, NUMBER
-from guidejax.readers.curves import AXIS, AXIS_WORD, RESPONSE, Curve, choose_axes, read_curve
+from guidejax.readers.curves import AXIS, AXIS_WORD, RESPONSE, choose_axes, read_curve
+from guidejax.readers.layout import Choices, Runs
 from guidejax.readers.messages import option
 from guidejax.readers.parameters import ID, NOTES, file_columns
 from guidejax.readers.table import Column, Table
@@ -17,26 +18,19 @@ REPEAT = r"(rep(licate)?|repeat|batch|(random )?seed)( .*)?"  # Shared by severa
 def run_columns(table: Table, run: Column | None) -> list[int]:
     """The columns that say which run a row belongs to, such as `sample` and `replicate`."""
     if run is not None:
-        return [table.find(run, "run")]
+        return [table.find(run, "run"), *table.stated]
     named = [c for c in sorted({*table.named(ID), *file_columns(table)}) if table.names[c]]
-    return [c for c in named if 1 < len({*table.cells[:, c]} - {""}) <= len(table) / FEWEST_POINTS]
+    keys = [c for c in named if 1 < len({*table.cells[:, c]} - {""}) <= len(table) / FEWEST_POINTS]
+    return list(dict.fromkeys([*keys, *table.stated]))
 
 
-def read_long(
-    table: Table,
-    keys: list[int],
-    parameters: list[int] | None,
-    x: Column | None,
-    y: Column | None,
-    branch: str | None,
-    groups: int | None = None,
-) -> tuple[Table, list[int], list[Curve]]:
-    """One row a run, the columns that hold still within a run, and the curves."""
-    given = [
-        table.find(choice, name) for name, choice in (("x", x), ("y", y)) if choice is not None
-    ]
-    free = [c for c in table.columns if c not in (*keys, *given, *(parameters or ()))]
-    if {*keys} - {*table.named(REPEAT), groups}:
+def read_long(table: Table, keys: list[int], choices: Choices) -> Runs:
+    """The runs that the `keys` tell apart, or else their parameters, which hold still in a run."""
+    x, y, parameters = choices.x, choices.y, choices.chosen(table)
+    groups = table.given(groups=choices.groups)
+    keys = list(dict.fromkeys(keys + groups))
+    free = sorted({*choices.free(table)} - {*keys, *table.given(x=x, y=y)})
+    if {*keys} - {*table.named(REPEAT), *groups}:
         # A name on a run's first row alone, as merged cells leave it, holds for the rows below.
         runs = _runs(_codes(table, keys).ffill())
     elif parameters:
@@ -54,7 +48,7 @@ def read_long(
             f"its {len(table):,} rows make {len(rows_of):,} runs, so they are not curves. Name the "
             f"column that tells runs apart with {option('run')}, or the {option('parameters')}."
         )
-    changing = _codes(table, free + (parameters or [])).groupby(runs).nunique() > 1
+    changing = _codes(table, free + parameters).groupby(runs).nunique() > 1
     moving = [c for c in free if changing[c].mean() > 0.5]
     across, up = choose_axes(
         table.take(max(rows_of, key=len)), list(filter(table.is_numeric, moving)), x, y
@@ -69,7 +63,9 @@ def read_long(
             )
     xs, ys = table.numbers(across), table.numbers(up)
     curves = [
-        read_curve(xs[rows], ys[rows], branch, f"{table.source}, from line {table.lines[rows[0]]}")
+        read_curve(
+            xs[rows], ys[rows], choices.branch, f"{table.source}, from line {table.lines[rows[0]]}"
+        )
         for rows in rows_of
     ]
     unused = [c for c in moving if c not in (across, up)]
@@ -82,7 +78,7 @@ def read_long(
     firsts.notes.append(f"One row a point: {table.shown([up])} against {table.shown([across])}.")
     if unused:
         firsts.notes.append(f"Not parameters, as they change within a run: {table.shown(unused)}.")
-    return firsts, sorted(keys + still), curves
+    return Runs(firsts, sorted(keys + still), table.name(up), curves)
 
 
 def find_axes(table: Table, free: list[int], x: Column | None, y: Column | None) -> list[int]:

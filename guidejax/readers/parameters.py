@@ -12,7 +12,8 @@ from guidejax.problem.inference import MAX_LABELS
 from guidejax.readers import cells
 from guidejax.readers.curves import is_counter
 from guidejax.readers.messages import listed, option, warn
-from guidejax.readers.table import Table
+from guidejax.readers.quantities import column_values
+from guidejax.readers.table import Column, Table
 
 _THING = (
     r"run|sample|specimen|case|trial|job|test|exp(eriment)?|sim(ulation)?|design|curve|row|well"
@@ -31,7 +32,6 @@ NOTES = (
 FEW_LABELS = 10  # No more than these are a choice of materials, say, rather than names.
 FEWEST_GROUPS = 5  # With fewer, too little is left to train on when one is held out.
 
-_WITH_UNIT = re.compile(rf"([-+−]?[\d.,]+(?:[eE][-+]?\d+)?)(?: |(?=\D\D|°))({cells.UNIT})")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./](19|20)\d\d)([ T:].*)?")
 _FILE_NAME = re.compile(r"|.+\.[a-zA-Z]\w{1,4}")
 _DECIMAL = re.compile(r"\W?\d+[.,]\d")
@@ -44,8 +44,15 @@ def file_columns(table: Table) -> list[int]:
     return [
         c
         for c in table.named(r"(.* )?(file ?(name|path)?|path)")
-        if c in whole or all(map(_FILE_NAME.fullmatch, table.cells[:, c]))
+        if c in whole or all(map(_FILE_NAME.fullmatch, table.text(c)))
     ]
+
+
+def run_names(table: Table) -> np.ndarray:
+    """What to call each run in a message."""
+    names = np.array([f"{table.row_word} {line}" for line in table.lines], object)
+    naming = sorted(table.named(ID) + file_columns(table))
+    return table.text(naming[0]) + " (" + names + ")" if naming else names
 
 
 def _reasons(table: Table, columns: list[int], categorical: list[int]) -> dict[int, str]:
@@ -80,7 +87,7 @@ def choose_parameters(table: Table, columns: list[int], categorical: list[int]) 
 
 def _not_a_parameter(table: Table, column: int) -> str:
     """Why the column is no parameter, by its own name and cells; nothing if it may be one."""
-    values = table.cells[~table.holds(column, cells.BLANK), column]
+    values = table.text(column)[~table.holds(column, cells.BLANK)]
     uses = pd.Series(values).value_counts()
     is_id = bool(table.named(ID, [column]))
     if not len(values):
@@ -91,7 +98,7 @@ def _not_a_parameter(table: Table, column: int) -> str:
         is_whole = not any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in values)
         is_certain = table.named(_PLAIN_ID, [column]) or (is_id and uses.max() == 1)
         return "an ID" if is_whole and is_certain else ""
-    if _unit_split(table, column):
+    if column_values(table, column) is not None:
         return ""
     if 2 * len(values) < len(table):
         return "mostly empty" if uses.max() > 1 else "notes"
@@ -110,20 +117,25 @@ def _names_the_runs(table: Table, column: int, others: list[int]) -> str:
     """Why the column is no parameter, given the `others` that are; nothing if it is one."""
     is_id, labels = table.named(ID, [column]), table.distinct([column])
     if table.is_numeric(column) and not (is_id and labels < len(table)):
-        counts = len(table) >= FEW_LABELS and table.holds(column, cells.NUMBER).all()
-        return "counts the rows" if counts and is_counter(table.numbers(column)) else ""
-    is_serial = len({re.sub(r"\d+", "", label) for label in table.cells[:, column]} - {""}) == 1
+        could_count = len(table) >= FEW_LABELS and column not in table.stated
+        if could_count and table.holds(column, cells.NUMBER).all():
+            return "counts the rows" if is_counter(table.numbers(column)) else ""
+        return ""
+    is_serial = len({re.sub(r"\d+", "", label) for label in table.text(column)} - {""}) == 1
     if table.named(SPECIMEN, [column]) and (is_serial or labels > FEW_LABELS):
         return "an ID"
     # A sample's name repeats with its replicates, but it says nothing that the others do not.
-    is_name = is_id or labels > max(FEW_LABELS, len(table) / 2)
+    is_many = labels > max(FEW_LABELS, len(table) / 2)
+    is_name = is_id or (is_many and column_values(table, column) is None)
     return "an ID" if is_name and table.distinct([column, *others]) == labels else ""
 
 
-def replicate_groups(table: Table, given: int | None, parameters: list[int]) -> np.ndarray | None:
+def replicate_groups(
+    table: Table, given: Column | None, parameters: list[int]
+) -> np.ndarray | None:
     """A label for each run, from the given column or else from a specimen's ID that repeats."""
     specimens = [c for c in table.named(SPECIMEN) if c not in parameters]
-    for column in specimens if given is None else [given]:
+    for column in specimens if given is None else table.given(groups=given):
         codes = pd.factorize(table.cells[:, column])[0]
         codes = np.where(
             table.holds(column, cells.BLANK), len(table) + np.arange(len(table)), codes
@@ -142,43 +154,18 @@ def replicate_groups(table: Table, given: int | None, parameters: list[int]) -> 
     return None
 
 
-def _unit_split(table: Table, column: int) -> list[re.Match[str]]:
-    """The parts of every cell, if the column is written as `5 mm`, `7.5 mm`."""
-    texts = table.cells[table.holds(column, cells.TEXT), column]
-    if not len(texts) or not _WITH_UNIT.fullmatch(texts[0]):
-        return []
-    parts = [part for text in texts if (part := _WITH_UNIT.fullmatch(text))]
-    is_number = cells.kinds([part[1] for part in parts]) == cells.NUMBER * len(texts)
-    return parts if is_number and not table.holds(column, cells.NUMBER).any() else []
-
-
-def _numbers(table: Table, column: int) -> np.ndarray | None:
-    """The values of a column that holds nothing but numbers, with or without one unit."""
-    if parts := _unit_split(table, column):
-        if len(units := sorted({part[2] for part in parts})) > 1:
-            raise table.error(f"{table.shown([column])} mixes {listed(units)}. Use one unit.")
-        values = np.full(len(table), np.nan)
-        numbers = [part[1] for part in parts]
-        values[table.holds(column, cells.TEXT)] = table.parse(numbers, table.shown([column]))
-        return values
-    is_clean = table.is_numeric(column) and not table.holds(column, cells.TEXT).any()
-    return table.numbers(column) if is_clean else None
-
-
-def parameter_values(
-    table: Table, columns: list[int], categorical: list[int], notes: list[str]
-) -> pd.DataFrame:
+def parameter_values(table: Table, columns: list[int], categorical: list[int]) -> pd.DataFrame:
     """Numbers or labels under the columns' names, with NaN where a run has none."""
     values = {}
     for column in columns:
-        numbers = None if column in categorical else _numbers(table, column)
+        numbers = None if column in categorical else column_values(table, column)
         if numbers is None and column not in categorical and table.is_numeric(column):
             table.numbers(column, f" If these are labels, use {option('categorical')}.")
         if numbers is None:
             labels = pd.Series(table.text(column), dtype=object)
             labels = labels.mask(labels.str.fullmatch(_NO_LABEL).astype(bool))
             keep_case = column in categorical
-            values[column] = labels if keep_case else _one_spelling(table, column, labels, notes)
+            values[column] = labels if keep_case else _one_spelling(table, column, labels)
         else:
             values[column] = pd.Series(np.where(np.isinf(numbers), np.nan, numbers))
     return _named(table, values)
@@ -188,7 +175,7 @@ def design_values(table: Table, columns: Iterable[int]) -> pd.DataFrame:
     """Columns as they stand, for a space to pick its parameters from."""
     values = {}
     for column in columns:
-        numbers = _numbers(table, column)
+        numbers = column_values(table, column)
         if numbers is None:
             values[column] = pd.Series(table.text(column))
         else:
@@ -207,7 +194,7 @@ def _named(table: Table, values: dict[int, pd.Series]) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(names, values.values(), strict=True)))
 
 
-def _one_spelling(table: Table, column: int, labels: pd.Series, notes: list[str]) -> pd.Series:
+def _one_spelling(table: Table, column: int, labels: pd.Series) -> pd.Series:
     """Labels that differ only in case, spacing or a full stop take their commonest spelling."""
     commonest: dict[str, str] = {}
     respelt = {}
@@ -220,5 +207,5 @@ def _one_spelling(table: Table, column: int, labels: pd.Series, notes: list[str]
                 f"keep them apart with {option('categorical')}."
             )
         if usual != label:
-            notes.append(f"Read {label!r} as {usual!r} in {table.shown([column])}.")
+            table.notes.append(f"Read {label!r} as {usual!r} in {table.shown([column])}.")
     return labels.map(respelt)

@@ -8,12 +8,12 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.problem.arrays import MAX_CURVE_POINTS, as_floats
-from guidejax.readers.curves import Curve
+from guidejax.readers.curves import NOISE, Curve
 from guidejax.readers.limits import require_within
 from guidejax.readers.messages import option, warn
 
 RARE = 0.2  # A flaw in up to this share of runs is their failure; in more, it is the data's form.
-MOST_RESAMPLED_POINTS = 500
+USUAL_RESAMPLED_POINTS = 500  # Enough unless a curve has narrow peaks.
 
 
 def is_rare(flawed: int | np.integer, runs: int | np.integer) -> bool:
@@ -40,13 +40,16 @@ def on_one_grid(
     if fill is None and is_rare(partial.sum(), (counts > 0).sum()):
         good &= ~partial
     points = {
-        run: curves[run] if not partial[run] else tuple(v[present[run]] for v in curves[run])
+        run: curves[run]
+        if not partial[run]
+        else (curves[run][0][present[run]], curves[run][1][present[run]])
         for run in np.flatnonzero(good).tolist()
     }
     if not points:
         raise InputError(f"{source}: no run has a whole curve.")
-    axes = [x for x, _ in points.values()]
-    grid = _common_grid(source, axes, fill, notes) if grid is None else _as_grid(grid)
+    grid = (
+        _common_grid(source, list(points.values()), fill, notes) if grid is None else _as_grid(grid)
+    )
     require_within(source, len(curves) * len(grid), "cells")
     responses = np.full((len(curves), len(grid)), np.nan)
     slack = 1e-6 * np.ptp(grid)
@@ -71,9 +74,15 @@ def _as_grid(grid: Any) -> Float[np.ndarray, " k"]:
     )
 
 
+def _loses_a_peak(grid: np.ndarray, x: np.ndarray, y: np.ndarray) -> bool:
+    inside = y[(x >= grid[0]) & (x <= grid[-1])]
+    return bool(len(inside) and np.ptp(np.interp(grid, x, y)) < (1 - NOISE) * np.ptp(inside))
+
+
 def _common_grid(
-    source: str, axes: list[np.ndarray], fill: float | None, notes: list[str]
+    source: str, curves: list[Curve], fill: float | None, notes: list[str]
 ) -> Float[np.ndarray, " k"]:
+    axes = [x for x, _ in curves]
     if all(x is axes[0] or np.array_equal(x, axes[0]) for x in axes):
         if len(axes[0]) > MAX_CURVE_POINTS:
             raise InputError(
@@ -104,12 +113,15 @@ def _common_grid(
     pooled = np.concatenate([[start, stop], *inside])
     grid, sizes = np.unique(pooled), [len(x) for x in inside]
     if len(grid) > min(max(sizes) + 2, MAX_CURVE_POINTS):
-        count = int(np.clip(np.median(sizes), 2, MOST_RESAMPLED_POINTS))
-        # Points follow the data's own spacing, such as a logarithmic sweep, unless it is even.
-        even = np.linspace(start, stop, count)
-        spaced = np.quantile(pooled, np.linspace(0, 1, count))
-        is_even = fill is not None or abs(spaced - even).max() < 0.1 * (stop - start)
-        grid = even if is_even else np.unique(spaced)
+        for most in (USUAL_RESAMPLED_POINTS, MAX_CURVE_POINTS):
+            count = int(np.clip(np.median(sizes), 2, most))
+            # Points follow the data's own spacing, such as a logarithmic sweep, unless it is even.
+            even = np.linspace(start, stop, count)
+            spaced = np.quantile(pooled, np.linspace(0, 1, count))
+            is_even = fill is not None or abs(spaced - even).max() < 0.1 * (stop - start)
+            grid = even if is_even else np.unique(spaced)
+            if count < most or not any(_loses_a_peak(grid, *curve) for curve in curves):
+                break
     sentence = (
         f"The runs' grids differ: resampled to {len(grid)} points from {start:g} to {stop:g}."
     )

@@ -4,26 +4,29 @@ import csv
 import io
 import re
 import unicodedata
-import warnings
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+import python_calamine as calamine
 from charset_normalizer import from_bytes
 
 from guidejax.errors import InputError
+from guidejax.readers import formats
 from guidejax.readers.cells import BLANK, NUMBER, TEXT, is_ambiguous, is_unit, kinds
 from guidejax.readers.limits import require_small_file, require_within
 from guidejax.readers.messages import listed, option
+from guidejax.readers.table import Table
 
 SEPARATORS = "\t;|, "  # In the order in which they are trusted.
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 SAMPLED_LINES = 60
+WORKBOOK_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # Of .xlsx and .ods, and of .xls.
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError)
 
 _WORD = re.compile(r'"[^"]*"|(?:^[#%]+ +)?(?:[^\s(\[]\S* [(\[][^()\[\]]{1,40}[)\]]|\S+)')
@@ -43,22 +46,28 @@ class Sheet(NamedTuple):
     separator: str = ""
 
 
-def read_sheets(
+def read_file(
     path: Path, sheet: str | int | None, separator: str | None, encoding: str | None
-) -> list[Sheet]:
-    """The one sheet of a text file, or a workbook's chosen or visible sheets."""
+) -> list[Sheet] | Table:
+    """A text file's one sheet or a workbook's visible ones; of a standard format, its table."""
     try:
         require_small_file(path)
         data = path.read_bytes()
-        if data.startswith(b"PK\3\4"):
+        if data.startswith(WORKBOOK_SIGNATURES):
             return list(_workbook_sheets(path, data, sheet))
-        return [_text_sheet(path, _decode(path, data, encoding), separator)]
+        text = re.sub(r"\r\r?\n|\r", "\n", _decode(path, data, encoding))
+        require_within(path, text.count("\n"), "lines")
+        if formats.TOUCHSTONE_SUFFIX.fullmatch(path.suffix):
+            return formats.read_touchstone(path, text)
+        if "##" in text and formats.JCAMP_LABEL.search(text):
+            return formats.read_jcamp(path, text)
+        return [_text_sheet(path, text, separator)]
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (*DAMAGE, csv.Error) as error:
-        raise InputError(f"{path} is damaged, or is not text or .xlsx ({error}).") from error
+    except (*DAMAGE, csv.Error, calamine.CalamineError) as error:
+        raise InputError(f"{path} is damaged, or is not text or a workbook ({error}).") from error
 
 
 def _decode(path: Path, data: bytes, encoding: str | None) -> str:
@@ -79,11 +88,7 @@ def _decode(path: Path, data: bytes, encoding: str | None) -> str:
 
 
 def _text_sheet(path: Path, text: str, separator: str | None) -> Sheet:
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    require_within(path, text.count("\n"), "lines")
     require_within(path, max(map(text.count, "\t;|")), "cells")
-    if re.search(r"^##XYDATA= *\(X\+\+", text, re.MULTILINE):
-        raise InputError(f"{path} is JCAMP-DX with several points a row. Export it as x and y.")
     lines = text.split("\n")
     sample = lines[:: 1 + len(lines) // SAMPLED_LINES | 1] + lines[1:3]
     sample = [line[:500] for line in sample if line.strip()]
@@ -163,29 +168,28 @@ def _above_rules(line: str, rules: list[tuple[int, int]]) -> list[str]:
 
 
 def _workbook_sheets(path: Path, data: bytes, choice: str | int | None) -> Iterator[Sheet]:
-    import openpyxl  # Slow to import, and most files are text.
-
-    # openpyxl warns of styles and extensions that it skips, which say nothing about the values.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book,
-    ):
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        if choice is not None:
-            named = {str(index): sheet for index, sheet in enumerate(book.worksheets)}
-            named |= {sheet.title.casefold(): sheet for sheet in book.worksheets}
-            if str(choice).casefold() not in named:
-                raise InputError(f"{path} has no sheet {choice!r}, only {listed(book.sheetnames)}.")
-            sheets = [named[str(choice).casefold()]]
-        for sheet in sheets:
-            sheet.reset_dimensions()  # Many writers state them wrongly.
-            records = enumerate((list(map(_as_text, row)) for row in sheet.values), 1)
-            yield Sheet(f"{path}, sheet {sheet.title!r}", _rows(path, records))
+    book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
+    visible = calamine.SheetVisibleEnum.Visible
+    titles = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
+    if choice is not None:
+        named = {str(index): title for index, title in enumerate(book.sheet_names)}
+        named |= {title.casefold(): title for title in book.sheet_names}
+        if str(choice).casefold() not in named:
+            raise InputError(f"{path} has no sheet {choice!r}, only {listed(book.sheet_names)}.")
+        titles = [named[str(choice).casefold()]]
+    for title in titles:
+        sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+        require_within(path, (sheet.total_height + 1) * (sheet.total_width + 1), "cells")
+        values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        records = enumerate((list(map(_as_text, row)) for row in values), 1)
+        yield Sheet(f"{path}, sheet {title!r}", _rows(path, records))
 
 
 def _as_text(value: object) -> str:
-    text = "" if value is None else unicodedata.normalize("NFC", str(value))
-    return text + "0" if isinstance(value, float) and is_ambiguous(text) else text
+    if isinstance(value, float):
+        text = str(value).removesuffix(".0")
+        return text + "0" if is_ambiguous(text) else text
+    return unicodedata.normalize("NFC", str(getattr(value, "value", value)))  # Such as #DIV/0!
 
 
 def _rows(path: Path, records: Iterator[tuple[int, list[str]]]) -> list[Row]:

@@ -46,7 +46,7 @@ def read_targets(
         )
     columns, grid = curve_columns(table, list(table.columns), response)
     width = band_column(table, columns)
-    others = [c for c in table.columns if c != width and c not in columns]
+    others = sorted({*table.columns} - {width, *columns, *table.on_request})
     naming = _naming(table, others) if name is None else table.find(name, "name")
     # A point with a spoilt heading is among these, and no requirement may vanish silently.
     if response is None and (unused := [c for c in others if c != naming and table.is_numeric(c)]):

@@ -52,11 +52,9 @@ def read_target(
     if x is None and y is None:
         if len(table.names) == 1 and (table.named(RESPONSE) or not table.named(AXIS)):
             return _target(table, _complete(table, 0, table.numbers(0)), tolerance, None)
-        if len(table) <= 2 and len(numeric) > 4:
+        if len(table) <= 2 and len(numeric) > 4 and not table.on_request:
             return _sideways(table, numeric, tolerance)
-    given = [
-        table.find(choice, name) for name, choice in (("x", x), ("y", y)) if choice is not None
-    ]
+    given = table.given(x=x, y=y)
     width = band_column(table, given)
     lower, upper = _bounds(table, [*given, width], is_band_known=(tolerance, width) != (None, None))
     free = [c for c in numeric if c not in (width, lower, upper)]

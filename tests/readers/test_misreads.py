@@ -133,6 +133,12 @@ def test_a_long_table_needs_no_run_column_and_no_known_names(saved, names):
     assert data.responses[1].tolist() == [11, 16, 23, 32, 43]
 
 
+def test_a_first_run_with_a_blank_is_no_header(saved):
+    path = saved("a,s10,s20,s40\n,1,2,3\n" + "".join(f"{n / 2},{n},5,7\n" for n in range(6)))
+    with pytest.warns(UserWarning, match="1 of 7 runs.*missing parameter"):
+        assert read_dataset(path).grid.tolist() == [10, 20, 40]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "UTF8", "utf-16-le", "cp850"])
 def test_any_of_pythons_encodings_may_be_named(saved, encoding):
     path = saved("é,y\n0,1\n1,3\n", encoding=encoding)

@@ -2,11 +2,12 @@
 
 import csv
 import io
+from itertools import zip_longest
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
+import xlwt
 
 from guidejax.readers.runs import read_dataset, read_designs
 from guidejax.readers.targets import read_target
@@ -31,6 +32,18 @@ def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
 
+def write_workbook(path, rows):
+    if path.suffix != ".xls":
+        pd.DataFrame(zip_longest(*rows), dtype=object).T.to_excel(path, header=False, index=False)
+        return
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Runs")
+    for line, row in enumerate(rows):
+        for column, value in enumerate(row):
+            sheet.write(line, column, value)
+    book.save(path)
+
+
 def write(rng, stem, header, rows, units=None):
     """Save a table with a random preamble, footer, dialect and file type."""
     rows = [list(row) for row in rows]
@@ -38,11 +51,10 @@ def write(rng, stem, header, rows, units=None):
         rows.insert(rng.integers(1, len(rows)), [])
     units = [units] if units and rng.random() < 0.5 else []
     rows = [*pick(rng, PREAMBLES), header, *units, *rows, *pick(rng, FOOTERS)]
-    if rng.random() < 0.1:
-        book, margin = openpyxl.Workbook(), [None] * rng.integers(3)
-        for row in rows:
-            book.active.append(margin + row)
-        book.save(path := stem.with_suffix(".xlsx"))
+    if rng.random() < 0.2:
+        margin = [None] * rng.integers(3)
+        path = stem.with_suffix(pick(rng, [".xlsx", ".xls", ".ods"]))
+        write_workbook(path, [margin + row for row in rows])
         return path
     separator, mark = pick(rng, [",.", ",,", ";.", ";,", "\t.", "\t,", "|.", " ."])
     number = pick(rng, ["{!r}", "{:.9E}", "{:.6f}", "{:,.6f}"][: 3 if separator == " " else 4])

@@ -111,6 +111,7 @@ def test_labels_stay_text(saved):
     ("names", "grid"),
     [
         ("Stress_1,Stress_2,Stress_3", [1, 2, 3]),
+        ("200 Hz |p2|^2,250 Hz |p2|^2,400 Hz |p2|^2", [200, 250, 400]),
         ("x-1,x0,x2", [-1, 0, 2]),
         ("cp-1,cp-2,cp-4", [1, 2, 4]),
         ("S11_2.4GHz,S11_2.5GHz,S11_3GHz", [2.4, 2.5, 3]),

@@ -154,6 +154,19 @@ def test_sheets(tmp_path):
     assert read_target(path, sheet="second").curve.tolist() == [2, 4, 6]
 
 
+def test_a_workbooks_error_is_no_blank_and_a_far_cell_is_refused(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
+    for row in [("x", "y"), (0, 1), (1, 2), (2, 4), (3, "#DIV/0!")]:
+        book.active.append(row)
+    book.save(path)
+    with pytest.warns(UserWarning, match=r"left out line\(s\) 5"):
+        assert read_target(path).curve.tolist() == [1, 2, 4]
+    book.active["XFD1048576"] = 1
+    book.save(path)
+    with pytest.raises(InputError, match="limit"):
+        read_target(path)
+
+
 def test_encoding_is_an_option(saved):
     path = saved("波長,吸光度\n" + ROWS, encoding="shift_jis")
     assert read_target(path, x="波長", y="吸光度", encoding="shift_jis").curve[2] == 4
