@@ -87,20 +87,18 @@ class Extent(eqx.Module):
     ) -> tuple[Moments, Float[Array, " k"]]:
         """The moments widened, and the variance to add to them."""
         distance = self.distance(features)
-        measured = jnp.minimum(distance, self.reach)
-        factor = 1 + self.growth * measured
-        factor += jnp.maximum(self.growth, CAUTIOUS_GROWTH) * (distance - measured)
-        unforeseen = self.surprise * measured**1.5
-        unforeseen += jnp.maximum(self.surprise, CAUTIOUS_SURPRISE) * (
-            distance**1.5 - measured**1.5
-        )
+        # Over as far again as the shell reached, a rate rises to the cautious one.
+        unknown = jnp.clip(distance / jnp.maximum(self.reach, 1e-6) - 1, 0, 1)
+        growth = self.growth + unknown * jnp.maximum(CAUTIOUS_GROWTH - self.growth, 0)
+        rate = self.surprise + unknown * jnp.maximum(CAUTIOUS_SURPRISE - self.surprise, 0)
+        factor = 1 + growth * distance
         jump, size = moments.jump, jnp.ones(())
         if jump is not None:
             first, jump = moments.mean - jump.mean, Jump(jump.size, jump.log_odds / factor)
             size = self.branch_spread(jax.nn.sigmoid(jump.log_odds))
             moments = moments._replace(mean=first + jump.mean, jump=jump)
         widened = moments._replace(std=factor * moments.std, spread=factor * moments.spread)
-        return widened, (unforeseen * size) ** 2
+        return widened, (rate * size) ** 2 * distance**3
 
     def branch_spread(self, passed: Float[Values, "*n k"]) -> Float[Values, "*n k"]:
         return self.spread[0] + passed * (self.spread[-1] - self.spread[0])

@@ -144,3 +144,14 @@ def test_groups_reach_the_fit(command, files, runs, monkeypatch):
     runs.to_pandas().assign(melt=np.arange(120) // 4).to_csv("runs.csv", index=False)
     _, _, err = command("fit", "runs.csv", "--groups", "melt", "-o", "own.gjx")
     assert "30 groups of x1, x2, x3." in err
+
+
+def test_outputs_picks_the_response(command, files, monkeypatch):
+    def fit(data, *_, **__):
+        raise gj.InputError(f"It starts {data.responses[:, 0].tolist()}.")
+
+    monkeypatch.setattr(gj, "fit", fit)
+    with open("steps.csv", "w") as file:
+        file.write("t,u,v\n" + "".join(f"gap={n}\n0,9,{n}\n1,8,5\n2,7,6\n" for n in (1, 2, 4)))
+    _, _, err = command("fit", "steps.csv", "--outputs", "v", "-o", "own.gjx")
+    assert "It starts [1.0, 2.0, 4.0]." in err
