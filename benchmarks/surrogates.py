@@ -11,8 +11,10 @@ import warnings
 from functools import cache
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 import guidejax as gj
 from benchmarks import real_data
@@ -31,6 +33,7 @@ PEERS = {
 # The band, and where its centre comes from.
 STUDIES = ["usual band", "neural adjoint", "tight band", "tight band, predicted target"]
 TEST_RUNS = 400
+TIGHT_TARGETS = 8
 REPEATS = 20  # Of each noisy run.
 
 
@@ -87,7 +90,7 @@ class Study:
             tolerance = model.validation.tolerance if "tight" in study else tolerance
             curves = model.predict(hidden).mean if "predicted" in study else curves
         rows = []
-        for seed, curve in enumerate(curves):
+        for seed, curve in enumerate(curves[: TIGHT_TARGETS if "tight" in study else None]):
             target = gj.Target(curve, tolerance)
             if study == "neural adjoint":
                 designs, claimed = rival(target, self.designs, seed), np.nan
@@ -121,13 +124,32 @@ class Study:
         return gj.probability(self.model("filter"), passband, [[0.5] * 10])[0]
 
 
+def speed():
+    """Run it in a process of its own, so that the first fit pays for its compiling."""
+    small = SIMULATORS["resonances"]
+    model, seconds = timed(gj.fit, small.dataset())
+    yield {"call": "fit, 300 × 5 → 200", "seconds": seconds}
+    curves = small.dataset(1, 6).responses
+    times = [timed(gj.design, model, gj.Target(curve, "4%"))[1] for curve in curves]
+    yield {"call": "design, cold", "seconds": times[0]}
+    yield {"call": "design, warm: the median of five targets", "seconds": np.median(times[1:])}
+    jax.clear_caches()
+    designs = np.random.default_rng(0).random((5000, 20))
+    mixed = ndtr((designs.reshape(-1, 5, 4).mean(2) - 0.5) * 48**0.5)
+    data = gj.Dataset(designs, small.curves(mixed, small.grid), small.grid)
+    yield {"call": "fit, 5,000 × 20 → 200", "seconds": timed(gj.fit, data)[1]}
+
+
 def main(argv=None):
     parser = arguments(__doc__, data="a folder of CSV tables of runs")
     parser.add_argument("--work", type=Path, help="keeps the models and the results")
     parser.add_argument("--problems", nargs="+")
     parser.add_argument("--methods", nargs="*", default=["guidejax", *PEERS])
     parser.add_argument("--studies", nargs="*", choices=STUDIES, default=STUDIES)
+    parser.add_argument("--speed", action="store_true", help="time fit and design instead")
     options = parser.parse_args(argv)
+    if options.speed:
+        return show(speed())
     tables = (
         {file.stem: file for file in sorted(options.data.glob("*.csv"))} if options.data else {}
     )
@@ -147,6 +169,7 @@ def main(argv=None):
             show([study.outcome(p, name) for p in problems if p in SIMULATORS], name.capitalize())
         if "filter" in problems and "usual band" in options.studies:
             print(f"\nThe nominal filter's passband: {study.nominal_filter():.1%}")
+    return None
 
 
 if __name__ == "__main__":

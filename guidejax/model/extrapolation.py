@@ -19,7 +19,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from guidejax.model.holdout import MAX_HELD, Rows
-from guidejax.model.sizing import Sizing, branch_errors, surprise
+from guidejax.model.sizing import Sizing, branch_errors, deciding
 from guidejax.problem.arrays import Values, namespace
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Jump, Moments, Runs
@@ -33,6 +33,7 @@ SHELL = 0.6  # The share of the runs that is held out.
 SHELL_FEATURES = 3  # Cutting more of them would leave the shell too thin to show a trend.
 LEAST_LEVELS = 4  # Of a feature that is cut.
 TUNING_POINTS = 64
+QUANTILE = 0.75  # Of the errors.
 
 
 class Shell(NamedTuple):
@@ -104,28 +105,41 @@ class Extent(eqx.Module):
         return self.spread[0] + passed * (self.spread[-1] - self.spread[0])
 
 
-def measure_rates(shell: Shell, extent: Extent, sizing: Sizing) -> Rates:
-    """The growth and the surprise that explain the errors in the shell best."""
+def measure_rates(
+    shell: Shell, extent: Extent, sizing: Sizing, held: Runs, sized: Moments
+) -> Rates:
+    """The rates at which the errors in the shell, over their sizes, are like those `held` within.
+
+    It is a quantile regression, since a likelihood would follow the few largest errors.
+    """
     inner, outer, moments = shell
     distance = replace(extent, low=inner.min(0), high=inner.max(0)).distance(outer.features)
     moments, distance = sizing(outer.features, moments), distance[:, None]
     size = 1 if moments.jump is None else extent.branch_spread(expit(moments.jump.log_odds))
     columns = np.flatnonzero(sizing.unit)
     columns = columns[:: -(-len(columns) // TUNING_POINTS)]
-    errors = branch_errors(outer.responses, moments)[:, columns]
-    known = (moments.std**2 + (moments.spread**2).sum(1))[:, columns]
     unforeseen = np.broadcast_to(size**2 * distance**3, moments.std.shape)[:, columns]
-    weights = np.minimum(sizing.unit[columns], sizing.unit[columns].mean())
-    usual = np.log([CAUTIOUS_GROWTH, CAUTIOUS_SURPRISE])
-    evidence = len(np.unique(outer.groups))
 
-    def cost(logs: np.ndarray) -> float:
-        growth, rate = np.exp(logs)
-        variance = known * (1 + growth * distance) ** 2 + rate**2 * unforeseen
-        misfit = np.average(surprise(errors, variance)[0].mean(0), weights=weights)
-        return evidence * misfit + (((logs - usual) / RATE_SPREAD) ** 2).sum() / 2
+    def compared(runs: Runs, own: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log errors, their variances, and how much each point matters."""
+        variance = np.asarray(own.std**2 + (own.spread**2).sum(1))[:, columns]
+        errors = abs(branch_errors(runs.responses, own))[:, columns]
+        return np.log(errors + 1e-12), variance, deciding(np.sqrt(variance) * sizing.unit[columns])
 
-    growth, rate = np.exp(minimize(cost, usual, method="Nelder-Mead", tol=0.02).x)
+    logs, known, weights = compared(held, sized)
+    usual = np.quantile(logs - np.log(known) / 2, QUANTILE, weights=weights, method="inverted_cdf")
+    logs, known, weights = compared(outer, moments)
+    cautious, evidence = np.log([CAUTIOUS_GROWTH, CAUTIOUS_SURPRISE]), len(np.unique(outer.groups))
+
+    def cost(log_rates: np.ndarray) -> float:
+        growth, rate = np.exp(log_rates)
+        excess = (
+            logs - usual - np.log(known * (1 + growth * distance) ** 2 + rate**2 * unforeseen) / 2
+        )
+        misfit = np.average(np.maximum(QUANTILE * excess, (QUANTILE - 1) * excess), weights=weights)
+        return evidence * misfit + (((log_rates - cautious) / RATE_SPREAD) ** 2).sum() / 2
+
+    growth, rate = np.exp(minimize(cost, cautious, method="Nelder-Mead", tol=0.02).x)
     return Rates(float(growth), float(rate), float(np.quantile(distance, REACH)))
 
 

@@ -126,7 +126,8 @@ def _calibrated(
     calibration, claims = calibrate(practice, predictor.correlation(), halves, least_pivots)
     extent = Extent.of(runs, probes.rates)
     if probes.shell is not None:
-        probes = probes._replace(shell=None, rates=measure_rates(probes.shell, extent, sizing))
+        rates = measure_rates(probes.shell, extent, sizing, held, moments)
+        probes = probes._replace(shell=None, rates=rates)
         extent = Extent.of(runs, probes.rates)
     parts = prepared.encoder, predictor, calibration, extent, prepared.survival(), sizing
     validation = summarise(prepared, choice, probes, held, claims, practice.outcomes)

@@ -27,7 +27,7 @@ COMPONENTS = 4  # Of the predicted curve, as inputs of the regression.
 USUAL_EFFECT = 0.015  # The prior's scale for an input's effect on the log of the factor.
 SHARP = 5  # The power of the smooth maximum that keeps a level from falling under the typical one.
 SWEEPS = 12
-LARGEST_RATIO = 4  # A run's error counts as at most so many times what was expected.
+LARGEST_RATIO = 4  # An error counts as at most so many times what was expected.
 TAIL = 0.01  # No design gets a factor beyond those of all but this share of the held-out runs.
 
 
@@ -87,18 +87,19 @@ class Sizing(eqx.Module):
         return moments._replace(std=factor * xp.sqrt(variance), spread=spread)
 
     def signs(self, moments: Moments) -> list[Float[Values, "*n k"]]:
-        """Variances: the spread, the surrogate's own, the floor, and nearby spread and slope."""
+        """Variances: the spread, the surrogate's own, the floor, and nearby spread and change.
+
+        The change is the curve's slope, or if it jumps, the chance that it does so here.
+        """
         xp, spread = namespace(moments.mean), (moments.spread**2).sum(-2)
-        first_branch = moments.mean
+        curve = self.centre + self.unit * moments.mean
+        change = xp.diff(curve, axis=-1, prepend=curve[..., :1]) ** 2
         if moments.jump is not None:
-            first_branch = (
-                first_branch - moments.jump.size * (1 + xp.tanh(moments.jump.log_odds / 2)) / 2
-            )
-        curve = self.centre + self.unit * first_branch
-        steps = xp.diff(curve, axis=-1, prepend=curve[..., :1])
+            size, log_odds = moments.jump
+            change = (self.unit * size) ** 2 * (1 - xp.tanh(log_odds / 2) ** 2)
         nearby = [
             (sign @ self.hats.T / self.hats.sum(1)) @ self.hats / xp.maximum(self.unit, 1e-6) ** 2
-            for sign in (spread * self.unit**2, steps**2)
+            for sign in (spread * self.unit**2, change)
         ]
         return [spread, moments.std**2, xp.broadcast_to(self.floor**2, spread.shape), *nearby]
 
@@ -144,8 +145,8 @@ def fit_sizing(held: Runs, moments: Moments, varies: np.ndarray) -> tuple[Sizing
         scale = np.where(inputs.std(0) > 1e-6, inputs.std(0), np.inf)
         standard = np.stack([inputs.mean(0), 1 / scale])
         sizing = replace(sizing, gains=fit_gains(even, np.stack(signs), unit), standard=standard)
-        expected = np.tensordot(sizing.gains**2, np.stack(signs), 1) @ unit**2
-        ratios = np.sqrt((errors**2 @ unit**2 + 1e-24) / (expected + 1e-24))
+        expected = np.sqrt(np.tensordot(sizing.gains**2, np.stack(signs), 1))
+        ratios = _ratios(abs(errors) / expected, (expected * unit) ** 2)
         terms = sizing.terms(held.features, moments)
         effects, log_factor, optimism = _regress(terms, ratios, held.groups)
     least, _, most = seen = np.quantile(log_factor, [TAIL, 0.5, 1 - TAIL])
@@ -166,12 +167,17 @@ def branch_errors(
     return errors - taken * size
 
 
+def deciding(size: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "n k"]:
+    """A weight for each point. Where a curve is all but certain, no band is decided."""
+    return np.minimum((size + 1e-30) / (size.mean(1, keepdims=True) + 1e-30), 1)
+
+
 def typical_errors(errors: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " k"]:
     return np.maximum(np.quantile(abs(errors), 0.75, axis=0), 1e-4)
 
 
-def surprise(errors: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Minus the log likelihood, and its derivative by twice the variance's logarithm.
+def _surprise(errors: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Minus the log likelihood, and its derivative by the log of the standard deviation.
 
     It is Laplace's, with heavier tails: led neither by outliers nor by errors of exactly zero.
     """
@@ -203,18 +209,25 @@ def fit_gains(
             *((s - 6, s + 3) for s in start[1:]),
         ]
     start = start.clip(*np.transpose(bounds))
-    # Where a curve is all but certain, no band is decided, and the size of the error is moot.
-    size = np.sqrt(np.exp(2 * start) @ parts).reshape(-1, len(columns)) + 1e-30
-    weights = np.minimum(size / size.mean(1, keepdims=True), 1).ravel()
+    weights = deciding(np.sqrt(np.exp(2 * start) @ parts).reshape(-1, len(columns))).ravel()
     weights /= weights.sum()
 
     def cost(logs: np.ndarray) -> tuple[float, np.ndarray]:
         squares = np.exp(2 * logs)
         variance = squares @ parts + 1e-30
-        value, slope = surprise(errors, variance)
+        value, slope = _surprise(errors, variance)
         return weights @ value, squares * (parts @ (weights * slope / variance))
 
     return np.exp(minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x)
+
+
+def _ratios(
+    scores: Float[np.ndarray, "n k"], weights: Float[np.ndarray, "n k"]
+) -> Float[np.ndarray, " n"]:
+    """Each run's root mean square score. A few wild points, as beside a jump, do not rule it."""
+    typical = np.average(np.sqrt(scores), axis=1, weights=weights, keepdims=True) ** 2
+    capped = np.minimum(scores, LARGEST_RATIO * typical)
+    return np.sqrt(np.average(capped**2, axis=1, weights=weights)) + 1e-12
 
 
 def _levels(moments: Moments, unit: Float[Values, " k"]) -> list[Float[Values, "*n 1"]]:
