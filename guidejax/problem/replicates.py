@@ -37,8 +37,8 @@ def _compact_pairs(designs: Float[np.ndarray, "n d"], radius: float) -> Int[np.n
     """The pairs of designs within `radius`, but for those that link up into long chains."""
     pairs = KDTree(designs).query_pairs(radius, output_type="ndarray")
     clusters = _components(pairs, len(designs))
-    centres = np.stack([np.bincount(clusters, column) for column in designs.T], axis=1)
-    centres = centres / np.bincount(clusters)[:, None]
+    totals = np.stack([np.bincount(clusters, column) for column in designs.T], axis=1)
+    centres = totals / np.bincount(clusters)[:, None]
     far = np.linalg.norm(designs - centres[clusters], axis=1) > WIDEST_CLUSTER * radius / 2
     return pairs[~np.isin(clusters[pairs[:, 0]], clusters[far])]
 

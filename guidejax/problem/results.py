@@ -20,19 +20,20 @@ RUNS_A_TERM = 3  # A regression has at most one term for this many runs.
 # Each of these is a share of a column's variance, predicted for runs that were left out.
 FOLLOWS = 0.8  # Enough if several columns drive it. Two parameters may just go together.
 DETERMINED = 0.99  # Enough in any case.
-DEPENDS = 0.4  # Makes a suspect, and is enough if it is also a plain measure of the curve.
+DEPENDS = 0.4  # Makes a suspect.
+MEASURED = 0.6  # Enough if it is also a plain measure of the curve.
 SAME_MEASURE = 0.998  # The correlation of a column with a measure of the curve that it records.
 INDEPENDENT = 0.2  # The most that a parameter's squared correlations with the rest add up to.
+NINE = 0.03  # The suspicion that each nine of that correlation adds.
 SWAP_GAIN = 0.1  # In squared correlations: more than chance gives.
 
 
 def find_results(designs: pd.DataFrame, curves: Float[np.ndarray, "n k"]) -> list[str]:
     """The names of the columns that follow from the others, in their order."""
     rows = np.random.default_rng(0).permutation(len(designs))[: max(MAX_RUNS, 3 * designs.shape[1])]
-    table = _Table(designs.iloc[rows])
+    table = _Table(designs.iloc[rows], curves[rows])
     if len(table.terms) < 2 or len(rows) < table.width + SPARE_RUNS:
         return []
-    measured = table.recording(curves[rows])
     results: list[str] = []
     while suspects := [
         name
@@ -57,7 +58,7 @@ def find_results(designs: pd.DataFrame, curves: Float[np.ndarray, "n k"]) -> lis
         several = 1 - table.best_single(name, results) > 2 * (1 - share)
         return bool(
             share >= DETERMINED
-            or (share >= DEPENDS and name in measured)
+            or (share >= MEASURED and name in table.measured)
             or (share >= FOLLOWS and several and independent)
         )
 
@@ -77,10 +78,10 @@ def find_results(designs: pd.DataFrame, curves: Float[np.ndarray, "n k"]) -> lis
 class _Table:
     """Regressions of one column on the others, by polynomials in their ranks or logarithms."""
 
-    def __init__(self, designs: pd.DataFrame):
+    def __init__(self, designs: pd.DataFrame, curves: Float[np.ndarray, "n k"]):
         # A repeated design would predict itself.
-        self.repeats = designs.duplicated().to_numpy()
-        designs = designs[~self.repeats]
+        first = ~designs.duplicated().to_numpy()
+        designs, curves = designs[first], curves[first]
         self.numbers, self.terms = {}, {}
         for name, column in designs.loc[:, designs.nunique() > 1].items():
             if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
@@ -97,16 +98,21 @@ class _Table:
             inflation = np.linalg.pinv(ranks.T @ ranks / len(ranks), hermitian=True).diagonal()
             most = np.sort(np.argsort(-inflation)[:MAX_CANDIDATES])
             self.candidates = [names[i] for i in most if inflation[i] > 1 / (1 - FOLLOWS)]
+        self.measured = self._recording(curves)
 
-    def recording(self, curves: Float[np.ndarray, "n k"]) -> set[str]:
-        """The columns that hold a plain measure of their own run's curve."""
-        curves = curves[~self.repeats]
+    def _recording(self, curves: Float[np.ndarray, "n k"]) -> dict[str, float]:
+        """The columns that hold a plain measure of their run's curve, and how many nines the
+        correlation has."""
         extremes = [f(curves, axis=1) for f in (np.max, np.min, np.ptp, np.argmax, np.argmin)]
         measures = _standard(np.stack([*extremes, curves.mean(1), curves[:, -1]], axis=1))
-        return {
-            name
+        correlations = {
+            name: abs(_standard(self.numbers[name]) @ measures).max() / len(curves)
             for name in self.candidates
-            if abs(_standard(self.numbers[name]) @ measures).max() > SAME_MEASURE * len(curves)
+        }
+        return {
+            name: -np.log10(max(1 - correlation, 1e-8))
+            for name, correlation in correlations.items()
+            if correlation > SAME_MEASURE
         }
 
     def entanglement(self, name: str, without: list[str]) -> float:
@@ -116,9 +122,9 @@ class _Table:
         return float(sum((product**2).sum() for product in products))
 
     def suspicion(self, name: str, without: list[str]) -> float:
-        """Settings tend to repeat a few values, and results do not."""
-        values = self.numbers[name]
-        return self.entanglement(name, without) + len(np.unique(values)) / len(values)
+        """Settings tend to repeat a few values, and to be no exact measure of the curve."""
+        values, exactness = self.numbers[name], NINE * self.measured.get(name, 0)
+        return self.entanglement(name, without) + len(np.unique(values)) / len(values) + exactness
 
     def untangled(self, results: list[str]) -> list[str]:
         """Swap in any column whose going leaves the rest more independent."""

@@ -14,7 +14,7 @@ from guidejax.problem.replicates import replicate_groups
 from guidejax.problem.results import find_results
 from guidejax.problem.space import Space
 
-SPECIMEN = re.compile(r"(specimen|sample|coupon)[ _.-]*(id|no\.?|nr\.?|number|name|#)?", re.I)
+SPECIMEN = r"(specimen|sample|coupon) ?(id|no|nr|num(ber)?|index|name|label|code)?"
 LEAST_SPECIMENS = 10  # Fewer are likelier kinds of material, and could not be split into folds.
 LISTED = 3  # Parameters that a note names.
 FEW_VALUES = 12
@@ -40,7 +40,8 @@ def take_groups(table: pd.DataFrame, groups: Any, *, guess: bool) -> Roles:
     for name, column in table.items() if guess and table.shape[1] > 1 else ():
         is_measure = pd.api.types.is_float_dtype(column) and (column % 1 > 0).any()
         enough = column.nunique() >= LEAST_SPECIMENS
-        if SPECIMEN.fullmatch(name.strip()) and enough and not is_measure:
+        words = " ".join(re.findall(r"[^\W_]+", name.casefold()))
+        if re.fullmatch(SPECIMEN, words) and enough and not is_measure:
             note = f"{name!r} names the specimens, so it is no parameter."
             return Roles(table.drop(columns=name), column if groups is None else groups, [note])
     return Roles(table, groups, [])

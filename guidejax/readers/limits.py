@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 
 from guidejax.errors import InputError
+from guidejax.storage.inputs import note_input
 
 LIMITS = {
     "bytes": 500_000_000,
@@ -28,6 +29,7 @@ def require_small_file(path: Path) -> None:
     if not path.is_file():
         cause = "it is a folder" if path.is_dir() else "there is no such file"
         raise InputError(f"Cannot read {path}: {cause}.")
+    note_input(path)
     require_within(path, path.stat().st_size, "bytes")
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
 from guidejax.problem.inference import MAX_LABELS
+from guidejax.problem.roles import SPECIMEN
 from guidejax.readers import cells
 from guidejax.readers.curves import is_counter
 from guidejax.readers.messages import listed, option, warn
@@ -24,7 +25,7 @@ _PLAIN_ID = (
     r"|unnamed \d+|(random )?seed"
 )
 ID = rf"{_PLAIN_ID}|(.* )?(id|uuid)|index"  # Or an inner diameter, or a refractive index.
-SPECIMEN = r"(specimen|sample|coupon) ?(id|no|nr|num(ber)?|index|name|label|code)?"
+
 NOTES = (
     rf"(({_THING}) )?(notes?|comments?|remarks?|description|status|date|timestamp|operator"
     r"|kommentar|bemerkung(en)?)"

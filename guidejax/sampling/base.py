@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from guidejax.runtime.batching import batch_map
 
-CHUNK = 128
+CHUNK = 64  # Designs that are scored at a time. More would not stay in a core's cache.
 
 
 class Point(NamedTuple):

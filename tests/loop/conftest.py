@@ -14,5 +14,6 @@ def blind(monkeypatch, model):
     def next_batch(model, data, target, space, n, rng):
         return Batch(space.vectors(space.sample(n, int(rng.integers(2**31)))), np.full(n, 0.5), 0)
 
-    monkeypatch.setattr(refinement, "train", lambda *_: SimpleNamespace(model=model))
+    training = SimpleNamespace(model=model, with_failures=lambda _: training)
+    monkeypatch.setattr(refinement, "train", lambda *_: training)
     monkeypatch.setattr(refinement, "next_batch", next_batch)

@@ -36,6 +36,15 @@ def test_results_are_no_parameters_wherever_they_stand(n, seed):
     assert kept.space.names == ("wall", "mass")
 
 
+def test_of_two_columns_in_step_the_one_read_off_the_curve_is_the_result():
+    rng = np.random.default_rng(0)
+    load, lag = rng.uniform(1, 3, (2, 80, 1))
+    curves = load * rng.normal(1, 0.02, (80, 1)) * np.exp(-lag * X)
+    table = pd.DataFrame({"peak": curves.max(1), "load": load[:, 0], "lag": lag[:, 0]})
+    with pytest.warns(UserWarning, match="peak follows"):
+        assert gj.Dataset(table, curves).space.names == ("load", "lag")
+
+
 def test_an_array_with_a_result_is_refused_since_its_columns_count_by_position():
     table, curves = lab_sheet(100, 0)
     with pytest.raises(gj.InputError, match="x4 follows"):
