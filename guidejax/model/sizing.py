@@ -25,7 +25,7 @@ MAX_STRETCHES = 40  # A sign is averaged over a stretch, as an error is seldom j
 POINTS_A_STRETCH = 3
 COMPONENTS = 4  # Of the predicted curve, as inputs of the regression.
 USUAL_EFFECT = 0.015  # The prior's scale for an input's effect on the log of the factor.
-SHARP = 5  # The power of the smooth maximum that keeps a level from falling under the typical one.
+LUCK = 2.0  # The factor by which a search can find a spread too small by chance.
 SWEEPS = 12
 LARGEST_RATIO = 4  # An error counts as at most so many times what was expected.
 TAIL = 0.01  # No design gets a factor beyond those of all but this share of the held-out runs.
@@ -70,13 +70,12 @@ class Sizing(eqx.Module):
         return self.sized(moments, signs, log_factor)
 
     def unflattered(self, moments: Moments) -> Moments:
-        """Moments whose level is no lower than is typical.
+        """Moments whose level is raised toward the typical one, by as much as luck can explain.
 
-        Among a million designs, a search finds those where a few networks agree by chance. So it
-        is for the regression alone to say that a design is better known than most.
+        Among a million designs, a search finds those where a few networks agree by chance.
         """
-        own = _levels(moments, self.unit)
-        spread, std = ((1 + (self.levels[i] / own[i]) ** SHARP) ** (0.5 / SHARP) for i in range(2))
+        xp, own = namespace(moments.mean), _levels(moments, self.unit)
+        spread, std = (xp.clip(xp.sqrt(self.levels[i] / own[i]), 1, LUCK) for i in range(2))
         return moments._replace(std=std * moments.std, spread=spread[..., None] * moments.spread)
 
     def sized(self, moments: Moments, signs: list[Values], log_factor: Values) -> Moments:
