@@ -102,8 +102,9 @@ class Validation:
         if self.tolerance > COARSE * self.blind_tolerance:
             sentence += f", which is coarse: the runs differ by {self._band(self.blind_tolerance)}"
         if self.stretches is not None:
-            start, stop, least = self.stretches[self.stretches[:, 2].argmin()]
-            if least < MUCH_NARROWER * self.tolerance:
+            # Where the runs never differ, there is nothing to design.
+            start, stop, least = min(self.stretches, key=lambda row: row[2] or np.inf)
+            if 0 < least < MUCH_NARROWER * self.tolerance:
                 sentence += f"; from x = {start:.4g} to {stop:.4g}, {self._band(least)} will do"
         return f"{sentence}.{self._outlook()}"
 
