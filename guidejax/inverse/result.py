@@ -71,7 +71,7 @@ class Result:
         """
         if not len(self.draws):
             raise InputError(
-                "There are no draws: the target is out of reach, or this is a closed loop."
+                "There are no draws: the sampler found nothing, or this is a closed loop."
             )
         import arviz
 

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.inverse import messages
-from guidejax.inverse.closest import nearest_miss
+from guidejax.inverse.closest import descend, nearest_miss
 from guidejax.inverse.posterior import Posterior, posterior_on
 from guidejax.inverse.selection import probable_points, select
 from guidejax.inverse.support import chain_starts, find_support
@@ -65,9 +65,17 @@ def solve(request: Request, target: Target) -> Solution:
         points = posterior.points(positions).join(points.take(np.s_[:16]))
         points, bar = probable_points(posterior, points, n, min_probability, rng)
         vectors, probability = select(model, space, posterior, points, bar, n, min_probability)
+        poor = complaints(*(diagnostics[name] for name in ("r_hat", "ess", "divergences", "steps")))
+    if not len(vectors):
+        descended = descend(model, posterior, search, rng)
+        points = descended.join(points)
+        if (descended.log_likelihood >= floor).any():
+            likely = descended.take(descended.log_likelihood >= floor)
+            likely, bar = probable_points(posterior, likely, n, min_probability, rng)
+            vectors, probability = select(model, space, posterior, likely, bar, n, min_probability)
+            draws, poor = draws[:0], ["it missed these designs, which a descent then found"]
     if len(vectors):
         closest = vectors[:1]
-        poor = complaints(*(diagnostics[name] for name in ("r_hat", "ess", "divergences", "steps")))
         message = messages.success(model, space.frame(vectors), probability, n, poor)
     else:
         points = points.take(np.argsort(-points.log_likelihood))

@@ -23,6 +23,7 @@ STABILISER = 1.0  # t in Eq. 4.
 COVERAGE_WEIGHT = 1.0  # λ in Eq. 4.
 GRACE = 3  # Rounds that the other swarms get once one has arrived.
 STARTS = 64
+WALL = 0.003  # The violation of the constraints that costs a descent as much as a factor of e.
 
 
 class Score(eqx.Module):
@@ -64,7 +65,7 @@ class Ascent(eqx.Module):
 
     def __call__(self, cube: Float[Array, " free"]) -> Float[Array, ""]:
         point = self.posterior.point(jnp.log(cube) - jnp.log1p(-cube))
-        return -jnp.log1p(-point.log_likelihood) - (point.violation / 0.003) ** 2
+        return -jnp.log1p(-point.log_likelihood) - (point.violation / WALL) ** 2
 
 
 def find_support(
