@@ -30,13 +30,13 @@ def replicate_groups(places: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
     if (_nearest(distinct) < radius).mean() < LEAST_SHARE + chance + min(chance, 1 - chance) / 2:
         return index
     pairs = np.vstack([_compact_pairs(distinct, factor * radius) for factor in REACHES])
-    return _components(pairs, len(distinct))[index]
+    return components(pairs, len(distinct))[index]
 
 
 def _compact_pairs(designs: Float[np.ndarray, "n d"], radius: float) -> Int[np.ndarray, "m 2"]:
     """The pairs of designs within `radius`, but for those that link up into long chains."""
     pairs = KDTree(designs).query_pairs(radius, output_type="ndarray")
-    clusters = _components(pairs, len(designs))
+    clusters = components(pairs, len(designs))
     totals = np.stack([np.bincount(clusters, column) for column in designs.T], axis=1)
     centres = totals / np.bincount(clusters)[:, None]
     far = np.linalg.norm(designs - centres[clusters], axis=1) > WIDEST_CLUSTER * radius / 2
@@ -66,6 +66,7 @@ def _nearest(designs: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " probes"]:
     return KDTree(designs).query(probes, [2])[0][:, 0]
 
 
-def _components(pairs: Int[np.ndarray, "m 2"], count: int) -> Int[np.ndarray, " count"]:
+def components(pairs: Int[np.ndarray, "m 2"], count: int) -> Int[np.ndarray, " count"]:
+    """A number for each of `count` items, shared by all that a chain of pairs joins."""
     links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
     return connected_components(links, directed=False)[1]

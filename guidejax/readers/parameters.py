@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array, csgraph
 
 from guidejax.problem.inference import MAX_LABELS
+from guidejax.problem.replicates import components
 from guidejax.problem.roles import SPECIMEN
 from guidejax.readers import cells
 from guidejax.readers.curves import is_counter
@@ -131,9 +131,7 @@ def _names_the_runs(table: Table, column: int, others: list[int]) -> str:
     return "an ID" if is_name and table.distinct([column, *others]) == labels else ""
 
 
-def replicate_groups(
-    table: Table, given: Column | None, parameters: list[int]
-) -> np.ndarray | None:
+def specimen_groups(table: Table, given: Column | None, parameters: list[int]) -> np.ndarray | None:
     """A label for each run, from the given column or else from a specimen's ID that repeats."""
     specimens = [c for c in table.named(SPECIMEN) if c not in parameters]
     for column in specimens if given is None else table.given(groups=given):
@@ -145,10 +143,8 @@ def replicate_groups(
             return codes
         # Equal designs stay together too. That joins all the runs if 1, 2, 3 number the repeats.
         designs = pd.MultiIndex.from_arrays(table.cells[:, parameters].T).factorize()[0]
-        links = coo_array(
-            (np.ones(len(table)), (codes, 2 * len(table) + designs)), (3 * len(table),) * 2
-        )
-        groups = csgraph.connected_components(links, directed=False)[1][codes]
+        links = np.column_stack([codes, 2 * len(table) + designs])
+        groups = components(links, 3 * len(table))[codes]
         if len({*codes}) < len(table) and len({*groups}) >= FEWEST_GROUPS:
             table.notes.append(f"Runs that share {table.shown([column])} are held out together.")
             return groups

@@ -181,7 +181,7 @@ def _dataset(
     failures = None
     with suppress(InputError):  # A failed run's cells may hold anything.
         failures = None if whole.all() else columns.design_values(table.take(~whole), chosen)
-    groups = columns.replicate_groups(table.take(kept), choices.groups, chosen)
+    groups = columns.specimen_groups(table.take(kept), choices.groups, chosen)
     return Dataset(
         designs[complete],
         responses[kept],
