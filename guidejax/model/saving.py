@@ -14,8 +14,9 @@ from guidejax.model.forecasters import Stated
 from guidejax.model.model import Model
 from guidejax.problem.chart import Encoder
 from guidejax.problem.dataset import Dataset
+from guidejax.problem.domain import Inferred
 from guidejax.problem.parameters import Categorical, Integer, Real
-from guidejax.problem.space import Inferred, Space
+from guidejax.problem.space import Space
 from guidejax.storage.archive import read_archive, write_archive
 from guidejax.storage.files import FilePath
 from guidejax.storage.trees import flatten, stored_as, unflatten

@@ -18,20 +18,23 @@ def namespace(*arrays: Values) -> Any:
     return next((xp for xp in spaces if xp is not np), np)
 
 
-def as_floats(values: Any, what: str, *, infinite: bool = False) -> Float[np.ndarray, "..."]:
-    """A float64 copy, with no NaN, and with no infinity unless that is allowed."""
+def as_floats(
+    values: Any, what: str, *, infinite: bool = False, missing: bool = False
+) -> Float[np.ndarray, "..."]:
+    """A float64 copy, with no infinity unless `infinite`, and no NaN unless `missing`."""
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
         array = np.array(values, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be a regular array of real numbers ({error}).") from None
-    bad = np.isnan(array) if infinite else ~np.isfinite(array)
+    bad = (np.isnan(array) & (not missing)) | (np.isinf(array) & (not infinite))
+    kind = " or ".join(["NaN"] * (not missing) + ["infinite"] * (not infinite))
     if bad.any():
         first = np.argwhere(np.atleast_1d(bad))[0]
         place = f"row {first[0]}, column {first[1]}" if len(first) == 2 else f"index {first[0]}"
         raise InputError(
-            f"{what}: {bad.sum()} NaN {'' if infinite else 'or infinite '}value(s), "
+            f"{what}: {bad.sum()} {kind} value(s), "
             f"the first at {place} (counting from 0). Remove or replace them."
         )
     return array

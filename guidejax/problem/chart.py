@@ -12,10 +12,10 @@ from jaxtyping import Float
 
 from guidejax.problem.alternatives import find_cases
 from guidejax.problem.arrays import Values, namespace
+from guidejax.problem.domain import Domain
 from guidejax.problem.equalities import Equalities
 from guidejax.problem.parameters import Categorical, Parameter, is_discrete, is_fixed, is_log
 from guidejax.problem.region import Region
-from guidejax.problem.space import Space
 
 
 class Chart(eqx.Module):
@@ -37,7 +37,7 @@ class Chart(eqx.Module):
     stepped: tuple[bool, ...] = eqx.field(static=True)
 
     @classmethod
-    def of(cls, space: Space) -> "Chart":
+    def of(cls, space: Domain) -> "Chart":
         kinds = list(space.parameters.values())
         region = Region(space)
         cases = tuple(Equalities(region, kinds, case) for case in find_cases(region, kinds))
@@ -142,7 +142,7 @@ class Encoder(eqx.Module):
     weight: Float[Values, " d"]
 
     @classmethod
-    def of(cls, space: Space, offsets: Float[np.ndarray, "n d"]) -> "Encoder":
+    def of(cls, space: Domain, offsets: Float[np.ndarray, "n d"]) -> "Encoder":
         kinds = space.parameters.values()
         labels = tuple(len(kind.labels) if isinstance(kind, Categorical) else 0 for kind in kinds)
         scaled = Region(space).scaled(offsets)

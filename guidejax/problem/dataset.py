@@ -1,7 +1,9 @@
-"""A table of runs: for each, the design and the curve that it gave."""
+"""A table of runs: for each, the design and the responses that it gave."""
 
+import copy
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,9 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from guidejax.errors import InputError
-from guidejax.problem.arrays import MAX_CURVE_POINTS, as_floats, as_grid
 from guidejax.problem.columns import as_frame, match
 from guidejax.problem.inference import infer_space
+from guidejax.problem.responses import Layout, lay_out
 from guidejax.problem.roles import (
     drop_results,
     few_values,
@@ -29,20 +31,26 @@ class Dataset:
 
     Args:
         designs: A DataFrame, or an `(n, d)` array.
-        responses: The curves, `(n, k)`.
-        grid: Where the curves' points lie; 0, 1, ... by default. It is kept in rising order.
+        responses: The curves, `(n, k)`; or a mapping from names to curves and to numbers, `(n,)`.
+            A run lacks a named response that is NaN there, and has failed if it lacks them all.
+        grid: Where the curves' points lie; 0, 1, ... by default. It is kept in rising order. Named
+            curves share one, or have a mapping by name.
         space: The design space. By default it is inferred: where the runs are.
         parameters: The columns that can be chosen. By default, and without a `space`, those are
             all but a column of specimens and any that follow from the others.
         groups: A label for each run, or the name of their column. Runs that share one stay on the
             same side of a split. By default a specimen's runs do, or nearly identical designs.
         failed: Designs whose runs gave no curve. The model learns where that happens.
+        axes: For plots, `(x title, y title)` with their units, or a mapping of those by name.
         notes: What a reader understood or left out, in sentences.
+
+    Attributes:
+        values: Each run's responses side by side, as `layout` says.
     """
 
     designs: pd.DataFrame
-    responses: Float[np.ndarray, "n k"]
-    grid: Float[np.ndarray, " k"]
+    layout: Layout
+    values: Float[np.ndarray, "n size"]
     groups: Int[np.ndarray, " n"]
     failed: pd.DataFrame
 
@@ -56,38 +64,23 @@ class Dataset:
         parameters: Sequence[str] | None = None,
         groups: Any = None,
         failed: Any = None,
+        axes: Any = None,
         notes: Iterable[str] = (),
     ):
-        responses = as_floats(responses, "The responses")
-        if responses.ndim != 2 or not responses.size:
-            raise InputError(f"The responses must be (runs, points), not {responses.shape}.")
-        runs, points = responses.shape
+        self.layout, self.values = lay_out(responses, grid, axes)
         if not isinstance(space, Space | None):
             raise InputError(f"space must be a Space, not {type(space).__name__}.")
-        named = isinstance(designs, pd.DataFrame | Mapping)
+        has_names = isinstance(designs, pd.DataFrame | Mapping)
         guess = space is None and parameters is None
         designs = as_frame(designs, None if space is None else space.names)
         columns = tuple(designs.columns)
         designs, groups, remarks = take_groups(designs, groups, guess=guess)
-        if space is not None:
-            designs = space.table(designs)
-        elif parameters is not None:
-            designs = designs[_chosen_columns(parameters, designs.columns)]
-        if len(designs) != runs:
-            raise InputError(f"There are {len(designs)} designs but {runs} curves.")
-        if points > MAX_CURVE_POINTS or designs.shape[1] > MAX_PARAMETERS:
-            raise InputError(
-                f"{designs.shape[1]:,} parameters and {points:,} curve points: the limits are "
-                f"{MAX_PARAMETERS:,} and {MAX_CURVE_POINTS:,}."
-            )
-        if responses.size > MAX_VALUES:
-            raise InputError(f"The curves hold more than the limit of {MAX_VALUES:,} values.")
-        self.grid, order = as_grid(np.arange(points) if grid is None else grid, points, "a curve")
-        self.responses = responses[:, order]
-        self.reordered = bool((np.diff(order) < 0).any())
+        designs = self._parameter_columns(designs, space, parameters)
+        self._check_size(designs)
         self.space = infer_space(designs) if space is None else space
         if guess:
-            designs, dropped = drop_results(self.space.table(designs), responses, named=named)
+            table, curves = self.space.table(designs), self._leading_curves()
+            designs, dropped = drop_results(table, curves, named=has_names)
             self.space = infer_space(designs) if dropped else self.space
             remarks += dropped
             for remark in remarks:
@@ -98,61 +91,121 @@ class Dataset:
         failed = as_frame(failed, columns if space is None else space.names)
         lost = self.space.vectors(failed, strict=False)
         self.failed = self.space.frame(lost[np.isfinite(lost).all(1)])
+        if (empty := ~self.layout.has(self.values).any(1)).any():
+            vars(self).update(vars(self.with_failed(empty)))
         if space is None:
             remarks += few_values_notes(few_values(self.space, self.designs))
         self.notes = (*notes, *remarks)
 
+    def _parameter_columns(
+        self, table: pd.DataFrame, space: Space | None, parameters: Sequence[str] | None
+    ) -> pd.DataFrame:
+        names = self.layout.names if self.layout.named else ()
+        if space is not None:
+            table = space.table(table)
+        elif parameters is not None:
+            table = table[_chosen_columns(parameters, table.columns)]
+        else:
+            table = table.drop(columns=list(names), errors="ignore")
+        if both := [name for name in names if name in table]:
+            raise InputError(f"{both[0]!r} is both a parameter and a response. Rename one.")
+        return table
+
+    def _check_size(self, designs: pd.DataFrame) -> None:
+        if len(designs) != len(self):
+            raise InputError(f"There are {len(designs)} designs but {len(self)} curves.")
+        if designs.shape[1] > MAX_PARAMETERS:
+            raise InputError(f"{designs.shape[1]:,} parameters: the limit is {MAX_PARAMETERS:,}.")
+        if self.values.size > MAX_VALUES:
+            raise InputError(f"The curves hold more than the limit of {MAX_VALUES:,} values.")
+
+    def _leading_curves(self) -> Float[np.ndarray, "n k"]:
+        """The longest response, with its mean in the runs that lack it."""
+        longest = max(self.layout, key=lambda response: len(response.places))
+        curves = self.values[:, self.layout.slices[longest.name]]
+        return np.where(np.isnan(curves), np.nanmean(curves, axis=0), curves)
+
+    @property
+    def responses(self) -> Any:
+        """The curves, `(n, k)`, or each named response."""
+        return self.layout.present(self.values)
+
+    @property
+    def grid(self) -> Any:
+        """The curves' grid, or each named curve's."""
+        return self.layout.grid
+
+    @property
+    def reordered(self) -> bool:
+        """Whether a grid had to be sorted."""
+        return any(response.reordered for response in self.layout)
+
     def __len__(self) -> int:
-        return len(self.responses)
+        return len(self.values)
 
     def __getitem__(self, rows: Any) -> "Dataset":
         """The runs at a slice, a mask or a list of positions, with the same space and failures."""
+        if isinstance(rows, str):
+            raise InputError(f"A response is data.responses[{rows!r}]; data[...] selects runs.")
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        designs, responses = self.designs.iloc[rows], self.responses[rows]
-        part = Dataset(designs, responses, self.grid, space=self.space, groups=self.groups[rows])
-        part.reordered, part.failed = self.reordered, self.failed
-        return part
+        if not len(rows):
+            raise InputError("No run is selected.")
+        return self.replace(
+            designs=self.designs.iloc[rows].reset_index(drop=True),
+            values=self.values[rows],
+            groups=pd.factorize(self.groups[rows])[0],
+        )
+
+    def replace(self, **changes: Any) -> "Dataset":
+        """A copy with other attributes, which are taken as they are."""
+        data = copy.copy(self)
+        vars(data).update(changes, notes=())
+        return data
+
+    def only(self, name: str) -> "Dataset":
+        """The runs that have this response, with it as their lone curve."""
+        response, values = self.layout[name], self.values[:, self.layout.slices[name]]
+        lone = Layout((replace(response, grid=response.places),), named=False)
+        return self.replace(layout=lone, values=values)[np.isfinite(values).all(1)]
 
     def with_failed(self, lost: Bool[np.ndarray, " n"]) -> "Dataset":
         """The same runs, of which these count as failed."""
-        rest = self[~lost]
         failed = [self.space.vectors(designs) for designs in (self.failed, self.designs[lost])]
-        rest.failed = self.space.frame(np.vstack(failed))
-        return rest
+        return self[~lost].replace(failed=self.space.frame(np.vstack(failed)))
 
     def extended(
-        self, vectors: Float[np.ndarray, "n d"], curves: Float[np.ndarray, "n k"]
+        self, vectors: Float[np.ndarray, "n d"], values: Float[np.ndarray, "n size"]
     ) -> "Dataset":
-        """These runs and then more, where a curve with NaN is a failure. Little is inferred anew:
-        runs that crowd toward a target say nothing of where designs may lie."""
-        whole = np.isfinite(curves).all(1)
-        space = self.space.covering(vectors[whole])
-        designs = np.vstack([space.vectors(self.designs), vectors[whole]])
-        failed = np.vstack([space.vectors(self.failed), vectors[~whole]])
+        """These runs and then more. A response with NaN is lacking, and a run with none failed.
+
+        Little is inferred anew: runs that crowd toward a target say nothing of where designs may
+        lie.
+        """
+        has = self.layout.has(values)
+        sizes = [len(response.places) for response in self.layout]
+        values, worked = np.where(has.repeat(sizes, axis=1), values, np.nan), has.any(1)
+        space = self.space.covering(vectors[worked])
+        designs = np.vstack([space.vectors(self.designs), vectors[worked]])
+        failed = np.vstack([space.vectors(self.failed), vectors[~worked]])
         _, first, same = np.unique(designs, axis=0, return_index=True, return_inverse=True)
         # A repeat of a design joins that design's group.
-        groups = np.append(self.groups, self.groups.max() + 1 + np.arange(whole.sum()))
+        groups = np.append(self.groups, self.groups.max() + 1 + np.arange(worked.sum()))
         groups[len(self) :] = groups[first[same[len(self) :]]]
-        grown = Dataset(
-            space.frame(designs),
-            np.vstack([self.responses, curves[whole]]),
-            self.grid,
+        return self.replace(
             space=space,
-            groups=groups,
+            designs=space.frame(designs),
+            values=np.vstack([self.values, values[worked]]),
+            groups=pd.factorize(groups)[0],
             failed=space.frame(failed),
         )
-        grown.reordered = self.reordered
-        return grown
 
     def to_pandas(self) -> pd.DataFrame:
         """The wide table that `read_dataset` reads."""
-        return pd.concat([self.designs, curve_table(self.responses, self.grid)], axis=1)
+        return pd.concat([self.designs, self.layout.table(self.values)], axis=1)
 
     def __repr__(self) -> str:
-        return (
-            f"Dataset({len(self):,} runs, {self.designs.shape[1]} parameters, "
-            f"{len(self.grid)} points from {self.grid[0]:g} to {self.grid[-1]:g})"
-        )
+        responses = self.layout if self.layout.named else self.layout.responses[0]
+        return f"Dataset({len(self):,} runs, {self.designs.shape[1]} parameters, {responses})"
 
 
 def curve_table(

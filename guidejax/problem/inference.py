@@ -11,8 +11,9 @@ from scipy.spatial import KDTree
 
 from guidejax.errors import InputError
 from guidejax.problem.constraints import quote
+from guidejax.problem.domain import Inferred, nearness_weights
 from guidejax.problem.parameters import Categorical, Integer, Parameter, Real, is_fixed, is_log
-from guidejax.problem.space import Inferred, Space
+from guidejax.problem.space import Space
 
 CHANCE = 1e-3  # A pattern counts when independent, even sampling would show it this rarely.
 SIGMAS = 4  # The reach of extrapolation: α in Sec. 4.4.
@@ -214,12 +215,3 @@ def _neighbourhood(space: Space, vectors: np.ndarray) -> tuple[np.ndarray | None
         probes = np.random.default_rng(0).permuted(np.resize(vectors, (512, len(kinds))), axis=0)
     empty = (tree.query(place(probes))[0] > radius).mean()
     return (anchors, float(radius)) if empty > 0.05 else (None, 0.0)
-
-
-def nearness_weights(kinds: list[Parameter], anchors: np.ndarray) -> Float[np.ndarray, " d"]:
-    """One over each numeric parameter's range in `anchors`, on its own scale; 0 for the rest."""
-    spans = [
-        0 if isinstance(kind, Categorical) else np.ptp(np.log(values) if kind.log else values)
-        for kind, values in zip(kinds, anchors.T, strict=True)
-    ]
-    return np.array([1 / span if span else 0.0 for span in spans])

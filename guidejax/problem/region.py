@@ -13,9 +13,8 @@ from jaxtyping import Bool, Float
 from guidejax.problem import constraints
 from guidejax.problem.arrays import Values, namespace
 from guidejax.problem.constraints import ROUNDING, Clause
-from guidejax.problem.inference import nearness_weights
+from guidejax.problem.domain import Domain, nearness_weights
 from guidejax.problem.parameters import Integer, is_log
-from guidejax.problem.space import Space
 
 FAR_ORIGIN = 100  # In ranges. From here on, float32 keeps too few digits of origin plus offset.
 
@@ -51,7 +50,7 @@ class Region(eqx.Module):
     bases: tuple[float, ...] = eqx.field(static=True)  # The far origins in constraints, or 0.
     codes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
 
-    def __init__(self, space: Space):
+    def __init__(self, space: Domain):
         kinds = list(space.parameters.values())
         count = max(len(kind.pieces) for kind in kinds)
         pieces = np.array([(kind.pieces + kind.pieces[-1:] * count)[:count] for kind in kinds])

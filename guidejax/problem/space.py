@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -12,30 +12,13 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError, require_count
 from guidejax.problem.columns import as_frame, match, read_numbers, to_column, to_numbers
-from guidejax.problem.constraints import Clause, parse
+from guidejax.problem.domain import Domain, Inferred
 from guidejax.problem.parameters import Categorical, Parameter, Real, as_parameter
 
 MAX_PARAMETERS = 500
 
 
-@dataclass(frozen=True, eq=False)
-class Inferred:
-    """What a space took from the data.
-
-    Attributes:
-        reach: For each parameter whose bounds came from the data, its range when extrapolating.
-        relations: Constraints that every run obeys.
-        anchors: Runs, as vectors, that designs stay near; `None` if the runs fill the space.
-        radius: How near, in ranges of the anchors.
-    """
-
-    reach: dict[str, tuple[float, float]] = field(default_factory=dict)
-    relations: tuple[str, ...] = ()
-    anchors: Float[np.ndarray, "m d"] | None = None
-    radius: float = 0.0
-
-
-class Space:
+class Space(Domain):
     """Where designs may lie.
 
     Args:
@@ -44,10 +27,6 @@ class Space:
         prior: A NumPyro distribution over the vector of parameters, or a mapping from some names
             to distributions. It is cut to the space. The default is uniform.
     """
-
-    parameters: dict[str, Parameter]
-    constraints: tuple[str, ...]
-    inferred: Inferred | None = None
 
     def __init__(
         self, parameters: Mapping[str, Any], constraints: Iterable[str] = (), prior: Any = None
@@ -72,29 +51,6 @@ class Space:
             from guidejax.problem.prior import Prior
 
             Prior(prior, self.names)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.parameters)
-
-    @property
-    def labels(self) -> dict[str, tuple[str | bool, ...] | None]:
-        return {name: getattr(kind, "labels", None) for name, kind in self.parameters.items()}
-
-    @property
-    def origin(self) -> Float[np.ndarray, " d"]:
-        """What is taken from a vector before it becomes float32, so that no digits are lost."""
-        kinds = self.parameters.values()
-        return np.array([k.low if isinstance(k, Real) and not k.log else 0.0 for k in kinds])
-
-    @property
-    def relations(self) -> tuple[str, ...]:
-        """The constraints that were inferred from the data."""
-        return self.inferred.relations if self.inferred else ()
-
-    def clauses(self) -> list[Clause]:
-        texts = dict.fromkeys(self.constraints + self.relations)
-        return [clause for text in texts for clause in parse(text, self.labels)]
 
     def fix(self, /, **values: Any) -> "Space":
         """The space with some parameters held at one value."""

@@ -98,9 +98,56 @@ def test_identical_designs_share_a_group_and_the_grid_is_sorted():
         ([[1], [2]], [[1, 2], [3]], None, "regular array"),
         ([[1]], [[1, 2]], [0, 1, 2], "grid"),
         ([[1]], [[1, 2]], [0, 0], "more than once"),
-        ([[1]], np.ones((1, 20_001)), None, "limits"),
+        ([[1]], np.ones((1, 20_001)), None, "the limit is 20,000"),
     ],
 )
 def test_bad_input_names_its_cause(designs, responses, grid, cause):
     with pytest.raises(gj.InputError, match=cause):
         gj.Dataset(designs, responses, grid)
+
+
+def named_runs():
+    rng = np.random.default_rng(0)
+    designs = pd.DataFrame(rng.random((20, 2)), columns=["a", "b"])
+    return designs, {"F": rng.random((20, 3)), "G": rng.random((20, 2)), "mass": rng.random(20)}
+
+
+def test_named_responses_keep_their_own_grids():
+    designs, responses = named_runs()
+    data = gj.Dataset(designs, responses, {"F": [3, 2, 1], "G": [10, 20]})
+    assert {name: grid.tolist() for name, grid in data.grid.items()} == {
+        "F": [1, 2, 3],
+        "G": [10, 20],
+    }
+    np.testing.assert_array_equal(data[2:5].responses["F"], responses["F"][2:5, ::-1])
+    np.testing.assert_array_equal(data.responses["mass"], responses["mass"])
+    assert list(data.to_pandas()) == ["a", "b", "F_1", "F_2", "F_3", "G_10", "G_20", "mass"]
+
+
+def test_a_run_that_lacks_a_response_keeps_the_others_and_one_that_lacks_all_failed():
+    designs, responses = named_runs()
+    responses["F"][[0, 1]] = responses["G"][1] = responses["mass"][1] = np.nan
+    data = gj.Dataset(designs, responses)
+    assert (len(data), len(data.only("F")), len(data.only("mass"))) == (19, 18, 19)
+    np.testing.assert_allclose(data.failed, designs[1:2])
+    further = np.array([[1, np.nan, 1, 2, 2, 3], [np.nan] * 6])
+    grown = data.extended(np.full((2, 2), 0.5), further)
+    assert (len(grown), len(grown.failed)) == (20, 2)
+    np.testing.assert_array_equal(grown.values[-1], [np.nan] * 3 + [2, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("change", "grid", "cause"),
+    [
+        ({"mass": np.ones(3)}, None, "mass has 3"),
+        ({"mass": np.full(20, np.nan)}, None, "'mass' is NaN in every run"),
+        ({"G": np.c_[np.ones(20), np.full(20, np.nan)]}, None, "'G' has NaN at some points"),
+        ({}, {"F": [1, 2, 3]}, "no entry for the curve 'G'"),
+        ({}, {"f": [1, 2, 3]}, "grid names 'f'"),
+        ({}, [1, 2, 3], "the curve 'G' has 2 points"),
+    ],
+)
+def test_bad_named_responses_name_their_cause(change, grid, cause):
+    designs, responses = named_runs()
+    with pytest.raises(gj.InputError, match=cause):
+        gj.Dataset(designs, responses | change, grid)
