@@ -61,11 +61,26 @@ class Posterior(Density):
         return jax.device_put(to_free(draw(self.chart, n, generator(key))))
 
     def point(self, position: Float[Array, " free"]) -> Point:
+        log_prior, violation = self.prior_terms(position)
+        log_likelihood = self._score(self.chart.offsets(_to_cube(position)))
+        return Point(position, log_prior, log_likelihood, violation)
+
+    def prior_terms(self, position: Float[Array, " free"]) -> tuple[Array, Array]:
         cube = _to_cube(position)
-        offsets = self.chart.offsets(cube)
         jacobian = _to_cube.log_abs_det_jacobian(position, cube).sum()
-        log_prior = self.chart.log_prior(offsets, in_cube=True) + jacobian
-        return Point(position, log_prior, self._score(offsets), self.chart.violation(cube))
+        log_prior = self.chart.log_prior(self.chart.offsets(cube), in_cube=True) + jacobian
+        return log_prior, self.chart.violation(cube)
+
+    def residuals(self, position: Float[Array, " free"]) -> Float[Array, " m"]:
+        """How far each point is from its band's middle, or from a σ inside a lone limit."""
+        forecast, (lower, upper) = self.forecast(self.chart.offsets(_to_cube(position))), self.band
+        variance = jax.lax.stop_gradient(forecast.total_variance()) + 1e-12
+        closed, std = jnp.isfinite(upper - lower), jnp.sqrt(variance)
+        half = jnp.where(closed, upper - lower, 0) / 2
+        nearest = jax.lax.stop_gradient(forecast.mean).clip(lower + std, upper - std)
+        wanted = jnp.where(closed, lower + half, nearest)
+        gaps = jnp.where(wanted == forecast.mean, 0, forecast.mean - wanted)
+        return gaps / jnp.sqrt(half**2 + variance)
 
     def forecast(self, offsets: Float[Array, " d"]) -> Forecast:
         with jax.default_matmul_precision("highest"):  # Under the user's own `jit` as well.

@@ -10,8 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from guidejax.runtime.batching import batch_map
+from guidejax.runtime.compiling import tracing
 
 CHUNK = 64  # Designs that are scored at a time. More would not stay in a core's cache.
+JACOBIAN_CHUNK = 8
 
 
 class Point(NamedTuple):
@@ -34,7 +36,17 @@ class Point(NamedTuple):
         return Point(*(leaf[rows] for leaf in self))
 
     def join(self, other: "Point") -> "Point":
-        return Point(*map(np.concatenate, zip(self, other, strict=True)))
+        concatenate = jnp.concatenate if tracing() else np.concatenate
+        return Point(*map(concatenate, zip(self, other, strict=True)))
+
+
+class Linearised(NamedTuple):
+    """The residuals with their Jacobian, and the constraints' violation with its gradient."""
+
+    residuals: Float[Any, "*n m"]
+    jacobian: Float[Any, "*n m d"]
+    violation: Float[Any, "*n"]
+    violation_gradient: Float[Any, "*n d"]
 
 
 class Density(eqx.Module):
@@ -42,6 +54,18 @@ class Density(eqx.Module):
 
     @abc.abstractmethod
     def point(self, position: Float[Array, " d"]) -> Point: ...
+
+    @abc.abstractmethod
+    def residuals(self, position: Float[Array, " d"]) -> Float[Array, " m"]:
+        """A smooth, cheap vector r such that −|r|² / 2 roughly follows the log-likelihood.
+
+        It only guides searches and proposals, so a poor one is slow and never wrong.
+        """
+
+    def prior_terms(self, position: Float[Array, " d"]) -> tuple[Array, Array]:
+        """A point's `log_prior` and `violation`. Override it to spare tracing the likelihood."""
+        point = self.point(position)
+        return point.log_prior, point.violation
 
     @abc.abstractmethod
     def initial(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d"]:
@@ -61,9 +85,12 @@ class Density(eqx.Module):
         """The log density in free coordinates, with its Jacobian; −inf outside the constraints."""
         return self.point(position).log_density()
 
-    def points(self, positions: Float[Any, "n d"]) -> Point:
-        """`point` for a batch, on the host."""
-        return batch_map(_point, np.asarray(positions, float_type()), self, chunk=CHUNK)
+    def points(self, positions: Float[Any, "n d"], only: Any = None) -> Point:
+        """`point` for a batch, or for the rows that `only` marks."""
+        return batch_map(_point, _as_floats(positions), self, chunk=CHUNK, only=only)
+
+    def linearised(self, positions: Float[Any, "n d"]) -> Linearised:
+        return batch_map(_linearised, _as_floats(positions), self, chunk=JACOBIAN_CHUNK)
 
 
 class Draws(NamedTuple):
@@ -93,3 +120,14 @@ def float_type() -> np.dtype:
 
 def _point(position: Float[Array, " d"], density: Density) -> Point:
     return density.point(position)
+
+
+def _linearised(position: Float[Array, " d"], density: Density) -> Linearised:
+    residuals, tangent = jax.linearize(density.residuals, position)
+    jacobian = jax.vmap(tangent, out_axes=1)(jnp.eye(len(position), dtype=position.dtype))
+    violation, gradient = jax.value_and_grad(lambda at: density.prior_terms(at)[1])(position)
+    return Linearised(residuals, jnp.nan_to_num(jacobian), violation, jnp.nan_to_num(gradient))
+
+
+def _as_floats(positions: Float[Any, "n d"]) -> Float[Any, "n d"]:
+    return positions if isinstance(positions, jax.Array) else np.asarray(positions, float_type())

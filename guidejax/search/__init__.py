@@ -1,1 +1,1 @@
-"""Maximising any function on the unit cube."""
+"""Maximising any function, and minimising any sum of squares."""

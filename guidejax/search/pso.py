@@ -1,28 +1,31 @@
 """Particle swarm optimisation, with the constants of Sec. 4.4."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from guidejax.errors import require_count
 from guidejax.runtime.batching import batch_map
+from guidejax.runtime.compiling import jit
 
-ROUND = 4  # Iterations between two chances to stop.
+CHUNK = 64
 MARGIN = 1e-5  # Off the cube's faces, where a bijection to free coordinates is infinite.
 
 Objective = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
 
 class Swarm(NamedTuple):
-    position: Float[Any, "*swarms particles d"]
-    velocity: Float[Any, "*swarms particles d"]
-    best: Float[Any, "*swarms particles d"]
-    best_value: Float[Any, "*swarms particles"]
+    position: Float[Any, "swarms particles d"]
+    velocity: Float[Any, "swarms particles d"]
+    best: Float[Any, "swarms particles d"]
+    best_value: Float[Any, "swarms particles"]
+    iteration: Int[Any, ""]
 
 
 class PSO(eqx.Module):
@@ -49,33 +52,52 @@ class PSO(eqx.Module):
         require_count("iterations", self.iterations)
         require_count("polish", self.polish, 0)
 
+    def start(self, positions: Float[Any, "n d"], values: Float[Any, " n"]) -> Swarm:
+        """Deal scored points of the cube out to the swarms in turn."""
+        return _start(positions, values, self.swarms)
+
+    def fly(self, swarm: Swarm, values: Float[Any, " n"], key: PRNGKeyArray) -> Swarm:
+        """One iteration, given the objective's `values` at the swarm's present positions."""
+        return _fly(swarm, values, key, (self.inertia, self.cognitive, self.social))
+
     def maximise(
         self, objective: Objective, starts: Float[np.ndarray, "n d"], key: PRNGKeyArray
     ) -> Iterator[Swarm]:
-        """Yield the swarms every few iterations. `objective` is a pytree, and −inf where barred."""
-        position = starts.reshape(self.swarms, self.particles, -1).clip(MARGIN, 1 - MARGIN)
-        velocity = (np.roll(position, 1, axis=1) - position) / 4
-        swarms = Swarm(position, velocity, position, np.full(position.shape[:2], -np.inf))
-        swarms = jax.tree.map(lambda leaf: leaf.astype(jnp.result_type(float)), swarms)
-        for turn in range(-(-self.iterations // ROUND)):
-            turn_key = jax.random.fold_in(key, turn)
-            swarms = batch_map(_fly, swarms, self, objective, chunk=1, key=turn_key)
-            yield swarms
+        """Yield the swarms at each iteration. `objective` is a pytree, and −inf where barred."""
+        swarm = self.start(starts, np.full(len(starts), -np.inf))
+        for _ in range(self.iterations):
+            positions = np.reshape(np.asarray(swarm.position), starts.shape)
+            swarm = self.fly(swarm, batch_map(_value, positions, objective, chunk=CHUNK), key)
+            yield swarm
 
 
-def _fly(swarm: Swarm, key: PRNGKeyArray, settings: PSO, objective: Objective) -> Swarm:
-    def step(swarm: Swarm, pulls: Float[Array, "2 particles d"]) -> tuple[Swarm, None]:
-        position, velocity, best, best_value = swarm
-        value = jax.vmap(objective)(position)
-        better = value > best_value
-        best, best_value = jnp.where(better[:, None], position, best), jnp.fmax(value, best_value)
-        velocity = (
-            settings.inertia * velocity
-            + settings.cognitive * pulls[0] * (best - position)
-            + settings.social * pulls[1] * (best[best_value.argmax()] - position)
-        )
-        moved = jnp.clip(position + velocity, MARGIN, 1 - MARGIN)
-        return Swarm(moved, moved - position, best, best_value), None
+def _value(position: Float[Array, " d"], objective: Objective) -> Float[Array, ""]:
+    return objective(position)
 
-    shape = ROUND, 2, *swarm.position.shape
-    return jax.lax.scan(step, swarm, jax.random.uniform(key, shape, swarm.position.dtype))[0]
+
+@partial(jit, static_argnums=2)
+def _start(positions: Float[Array, "n d"], values: Float[Array, " n"], swarms: int) -> Swarm:
+    best = positions.reshape(-1, swarms, positions.shape[1]).swapaxes(0, 1).clip(MARGIN, 1 - MARGIN)
+    velocity = (jnp.roll(best, 1, axis=1) - best) / 4
+    return Swarm(best, velocity, best, values.reshape(-1, swarms).T, jnp.zeros((), int))
+
+
+@jit
+def _fly(
+    swarm: Swarm, values: Float[Array, " n"], key: PRNGKeyArray, constants: tuple[Array, ...]
+) -> Swarm:
+    """v ← inertia v + cognitive r₁ (own best − x) + social r₂ (swarm's best − x); x ← x + v."""
+    inertia, cognitive, social = constants
+    position, values = swarm.position, values.reshape(swarm.best_value.shape)
+    best = jnp.where((values > swarm.best_value)[..., None], position, swarm.best)
+    best_value = jnp.fmax(values, swarm.best_value)
+    leader = jnp.take_along_axis(best, best_value.argmax(1)[:, None, None], axis=1)
+    key = jax.random.fold_in(key, swarm.iteration)
+    pulls = jax.random.uniform(key, (2, *position.shape), position.dtype)
+    velocity = (
+        inertia * swarm.velocity
+        + cognitive * pulls[0] * (best - position)
+        + social * pulls[1] * (leader - position)
+    )
+    moved = jnp.clip(position + velocity, MARGIN, 1 - MARGIN)
+    return Swarm(moved, moved - position, best, best_value, swarm.iteration + 1)

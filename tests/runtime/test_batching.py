@@ -38,10 +38,23 @@ def width(chunk):
     return jnp.full(len(chunk), len(chunk))
 
 
-def test_an_accelerator_takes_wider_chunks_up_to_a_limit(monkeypatch):
+def test_an_accelerator_takes_wide_chunks_of_one_shape(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     widths = [batch_map(width, np.ones(n), chunk=3, vectorised=True)[-1] for n in (2, 7, 1000)]
-    assert widths == [3, 12, 3 * 64]
+    assert widths == [3 * 64] * 3
+    assert batch_map(width, np.ones(6), chunk=1, vectorised=True)[-1] == 8
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit])
+@pytest.mark.parametrize("share", [0, 0.4, 1])
+def test_items_can_be_skipped_on_the_host_and_inside_a_program(transform, share):
+    key, only = jax.random.key(0), np.random.default_rng(0).random(33) < share
+
+    def some(items, only):
+        return batch_map(noisy, items, np.float32(2), chunk=8, key=key, only=only)["sum"]
+
+    whole = batch_map(noisy, ITEMS, np.float32(2), chunk=8, key=key)["sum"]
+    np.testing.assert_allclose(transform(some)(ITEMS, only), whole * only, rtol=1e-6)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="An accelerator's chunks are wider.")
