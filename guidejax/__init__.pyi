@@ -8,8 +8,9 @@ from .inverse.posterior import Posterior as Posterior
 from .inverse.posterior import posterior as posterior
 from .inverse.probability import probability as probability
 from .inverse.result import Result as Result
+from .loop.ask_tell import Loop as Loop
+from .loop.ask_tell import propose as propose
 from .loop.command import Command as Command
-from .loop.proposal import propose as propose
 from .loop.refinement import refine as refine
 from .loop.result import Refinement as Refinement
 from .model.fitting import fit as fit

@@ -1,13 +1,18 @@
-"""The options by which one command, started on several hosts, shares its work."""
+"""The options by which a command shares its work among hosts, threads or Dask's workers."""
 
 import os
 import re
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
 from guidejax.cli.groups import Group
 from guidejax.cli.options import optional
 from guidejax.errors import InputError, require_count
+
+MOST_THREADS = 1024
 
 
 @dataclass
@@ -42,3 +47,44 @@ class Cluster(Group):
         jax.devices()  # The hosts compare their devices at the first use, and wait only minutes.
         stay_together()
         return self.process_id == 0
+
+
+@dataclass
+class Runners(Group):
+    """Where a loop's runs are made."""
+
+    workers: Annotated[int | None, optional("Runs at the same time; 1, or all of Dask's threads.")]
+    dask: Annotated[str | None, optional("A Dask scheduler's address, such as tcp://HOST:8786.")]
+    overlap: Annotated[
+        bool | None, optional("Refit while runs go on. The default with several slow workers.")
+    ]
+
+    @contextmanager
+    def executor(self) -> Iterator[Executor | None]:
+        if self.dask is not None:
+            with _dask_executor(self.dask) as executor:
+                yield executor
+            return
+        threads = 1 if self.workers is None else self.workers
+        require_count("--workers", threads, 1, MOST_THREADS)
+        if threads == 1 and not self.overlap:
+            yield None
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            yield pool
+
+
+@contextmanager
+def _dask_executor(address: str) -> Iterator[Executor]:
+    if not re.fullmatch(r"(\w+://)?[^/\s]+:\d{1,5}", address):
+        raise InputError(f"--dask takes an address such as tcp://HOST:8786, not {address!r}.")
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--dask needs the dask extra: pip install "guidejax[dask]".') from None
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise InputError(f"No Dask scheduler answered at {address}: {error}") from None
+    with client:
+        yield client.get_executor()

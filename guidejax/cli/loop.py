@@ -3,8 +3,7 @@
 import shutil
 import signal
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,12 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from guidejax.cli import options as shared
+from guidejax.cli.cluster import Runners
 from guidejax.cli.design import describe_band
 from guidejax.cli.fit import describe_runs, read_runs, runs_inputs
 from guidejax.cli.groups import RunsFile, SolverFile, SpaceEdits, TargetFile, grouped
 from guidejax.cli.options import optional
 from guidejax.errors import InputError
-from guidejax.storage.destinations import check_files, check_folder, results_folder
+from guidejax.storage.destinations import check_files, check_folder
 from guidejax.storage.earlier import JOURNAL, LOOP_FILES, LOOP_MODEL
 
 if TYPE_CHECKING:
@@ -36,6 +36,9 @@ def propose(
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file of designs.")],
     tolerance: shared.Tolerance = None,
     n: shared.Count = 12,
+    pending: Annotated[
+        Path | None, optional("A table of designs that are still being run.")
+    ] = None,
     crop: shared.Crop = False,
     extrapolate: shared.Extrapolate = False,
     surrogate: shared.Surrogate = shared.Kind.auto,
@@ -46,15 +49,20 @@ def propose(
     force: shared.Force = False,
 ) -> None:
     """Choose the next designs to run. Add their curves to the runs, and call it again."""
-    check_files(output, overwrite=force, inputs=runs_inputs(runs, layout, target_file))
+    check_files(
+        output,
+        overwrite=force,
+        inputs=runs_inputs(runs, layout, target_file, *filter(None, [pending])),
+    )
     import guidejax as gj
+    from guidejax.readers.runs import read_designs
     from guidejax.storage.tables import write_table
 
     target = _read_target(target_file, tolerance, target_layout)
     data, target, space = _state(read_runs(runs, layout), target, edits, crop, extrapolate)
     designs = gj.propose(
         data, target, n, space=space, extrapolate=extrapolate, surrogate=surrogate.surrogate(),
-        seed=seed,
+        pending=pending and read_designs(pending), seed=seed,
     )  # fmt: skip
     write_table(designs, output)
     typer.echo(f"{designs.attrs['message']}\nWrote {output}.")
@@ -74,7 +82,7 @@ def refine(
     output: shared.Folder,
     tolerance: shared.Tolerance = None,
     batch: Annotated[int | None, optional("Runs between fits; a sixth of the budget.")] = None,
-    workers: Annotated[int, typer.Option(min=1, max=1024, help="Runs at the same time.")] = 1,
+    runners: Runners,
     timeout: Annotated[float | None, optional("The seconds a run may take; a day.")] = None,
     crop: shared.Crop = False,
     extrapolate: shared.Extrapolate = False,
@@ -93,14 +101,15 @@ def refine(
     import guidejax as gj
     from guidejax.loop.command import DAY
     from guidejax.report.design import holds_another_band
-    from guidejax.report.loop import write_refinement
+    from guidejax.report.loop import save_refinement
 
     timeout = DAY if timeout is None else timeout
     simulate = gj.Command(command, timeout=timeout, folder=output / "solver", **vars(solver_layout))
     resuming, written = (output / JOURNAL).exists(), (*LOOP_FILES, LOOP_MODEL)
     inputs = runs_inputs(runs, layout, target_file, *simulate.files)
     check_folder(output, written, overwrite=force, resuming=resuming, inputs=inputs)
-    if not shutil.which(simulate.words[0]):
+    # A cluster may have the program where this machine has not.
+    if runners.dask is None and not shutil.which(simulate.words[0]):
         raise InputError(f"The command's {simulate.words[0]!r} is not a program that can be run.")
     target = _read_target(target_file, tolerance, target_layout)
     data, target, space = _state(read_runs(runs, layout), target, edits, crop, extrapolate)
@@ -109,18 +118,16 @@ def refine(
             f"{output} holds the results for another target or tolerance. Replace them with "
             "--force, which keeps the runs in the journal, or choose another folder."
         )
-    typer.echo(f"{'Resuming from' if resuming else 'Each run goes to'} {output / JOURNAL}.")
-    pool = ThreadPoolExecutor(workers) if workers > 1 else nullcontext()
-    with pool as executor, solver_layout.named_in_errors(), _terminable():
+    with runners.executor() as executor, solver_layout.named_in_errors(), _terminable():
+        typer.echo(f"{'Resuming from' if resuming else 'Each run goes to'} {output / JOURNAL}.")
         result = gj.refine(
             data, target, simulate, budget=budget, batch=batch, space=space,
             extrapolate=extrapolate, journal=output / JOURNAL, executor=executor,
+            workers=runners.workers, overlap=runners.overlap,
             surrogate=surrogate.surrogate(), fill=layout.fill, seed=seed,
         )  # fmt: skip
     result = replace(result, message=solver_layout.with_prefix(result.message))
-    with results_folder(output, overwrite=force, resuming=True) as scratch:
-        result.model.save(scratch / LOOP_MODEL)
-        write_refinement(result, scratch)
+    save_refinement(result, output, overwrite=force, resuming=True)
     typer.echo(f"{result.message}\nWrote {output / 'report.html'}, with the tables beside it.")
     if not result.found:
         raise typer.Exit(shared.OUT_OF_REACH)

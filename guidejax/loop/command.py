@@ -66,6 +66,11 @@ class Command:
         self.timeout, self.folder = timeout, None if folder is None else Path(folder).absolute()
         self.axes, self.branch, self.options = (x, y), branch, options
         self._mark = secrets.token_hex(8)
+        self._sent_from: str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker elsewhere is told the current folder, in which the command's paths start."""
+        return vars(self) | {"_sent_from": self._sent_from or os.getcwd()}
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -115,10 +120,12 @@ class Command:
         """What went wrong, if anything did. A run that did not end well leaves no process."""
         # The variable's name marks this run, and its value all runs of this command.
         name = f"GUIDEJAX_RUN_{secrets.token_hex(8).upper()}"
+        is_shared = self._sent_from is not None and os.path.isdir(self._sent_from)
         with (
             log.open("wb") as output,
             subprocess.Popen(
                 command_line(words),
+                cwd=self._sent_from if is_shared else None,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -1,7 +1,7 @@
 """A digest of what a simulator is made of, which is the same in a new process.
 
 An equal digest lets a journal resume at once. A different one proves nothing, since an edit may
-leave the curves as they were, so then `require_same_curves` looks at a curve.
+leave the curves as they were, so then `require_same_responses` makes a run.
 """
 
 import hashlib

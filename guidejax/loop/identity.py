@@ -1,43 +1,47 @@
-"""Whether a simulator that has changed still gives the curves in a journal."""
+"""Whether a simulator that has changed still gives the responses in a journal."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from guidejax.errors import InputError
-from guidejax.loop.campaign import Campaign
+from guidejax.loop.campaign import Run
 from guidejax.loop.execution import Outcome
 from guidejax.storage.files import FilePath
 
-ROUNDING = 1e-5  # Of the runs' range. Single precision on another machine differs by less.
+ROUNDING = 1e-5  # Of a response's size. Single precision on another machine differs by less.
 MOST_RERUNS = 4
-SCATTERS = 6  # How far a noisy simulator's mean may lie from the old curve, in its own scatter.
+SCATTERS = 6  # How far a noisy simulator's mean may lie from the old run, in its own scatter.
 
 
-def require_same_curves(
-    campaign: Campaign, rerun: Callable[[pd.DataFrame], Outcome], journal: FilePath
+def require_same_responses(
+    earlier: Run, rerun: Callable[[dict[str, Any]], Outcome], journal: FilePath
 ) -> None:
-    """Run the journal's latest design again, and more often if a difference may be noise."""
-    design, old = campaign.answers[-1]
-    rounding = ROUNDING * np.ptp(campaign.start.responses)
-    refusal = (
-        f"{journal} cannot be resumed. Its runs were made with another simulator: for one of its "
-        "designs, this one {}. Go back to that simulator, or start a new journal."
-    )
-    misses: list[np.ndarray] = []
-    while len(misses) < MOST_RERUNS:
-        curve, failure = rerun(pd.DataFrame([design], columns=campaign.start.space.names))
-        if curve is None:
-            raise InputError(refusal.format(f"fails ({failure.rstrip('.')})"))
-        misses.append(curve - old)
-        shared = np.array(misses)[:, np.isfinite(misses).all(0)]
-        if not shared.size:
-            raise InputError(refusal.format("gives other points"))
-        distance = np.sqrt(np.mean(shared.mean(0) ** 2))
-        scatter = np.sqrt(shared.var(0, ddof=1).mean()) if len(misses) > 1 else 0
-        if distance <= max(rounding, SCATTERS * scatter):
-            return
-        if len(misses) > 1 and scatter <= rounding:
-            break
-    raise InputError(refusal.format(f"gives a curve that differs by up to {abs(shared).max():.3g}"))
+    """Run an earlier design again, and more often if a difference may be noise."""
+
+    def refusal(finding: str) -> InputError:
+        return InputError(
+            f"{journal} cannot be resumed. Its runs were made with another simulator: for one of "
+            f"its designs, this one {finding}. Go back to that simulator, or start a new journal."
+        )
+
+    unsettled, reruns = dict(earlier.outcome.responses), []
+    while unsettled:
+        responses, failure = rerun(earlier.request.design)
+        if not unsettled.keys() <= responses.keys():
+            raise refusal(f"fails ({failure.rstrip('.')})")
+        reruns.append(responses)
+        for name, old in list(unsettled.items()):
+            differences = np.array([np.ravel(each[name] - old) for each in reruns])
+            differences = differences[:, np.isfinite(differences).all(0)]
+            if not differences.size:
+                raise refusal("gives other points")
+            rounding = ROUNDING * np.nanmax(abs(old))
+            distance = np.sqrt(np.mean(differences.mean(0) ** 2))
+            scatter = np.sqrt(differences.var(0, ddof=1).mean()) if len(reruns) > 1 else 0
+            is_exact = len(reruns) > 1 and scatter <= rounding
+            if distance <= max(rounding, SCATTERS * scatter):
+                del unsettled[name]
+            elif is_exact or len(reruns) == MOST_RERUNS:
+                raise refusal(f"gives a result that differs by up to {abs(differences).max():.3g}")

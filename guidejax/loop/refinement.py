@@ -1,23 +1,23 @@
-"""`refine`: propose a batch, run it, refit, and go round until the budget is spent."""
+"""`refine`: choose designs, run them, refit, and go round until the budget is spent."""
 
-from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from guidejax.errors import InputError, require_count
 from guidejax.loop.campaign import Campaign
 from guidejax.loop.command import Command
-from guidejax.loop.execution import Simulator
-from guidejax.loop.operator import Operator
-from guidejax.loop.proposal import MAX_BATCH, next_batch, search_space
+from guidejax.loop.dask_workers import DaskWorkers, is_dask
+from guidejax.loop.execution import Simulate
+from guidejax.loop.job import Job
+from guidejax.loop.planner import Planner
+from guidejax.loop.proposal import MAX_BATCH
 from guidejax.loop.result import Refinement, conclude
-from guidejax.loop.screen import Screen
-from guidejax.model.fitting import train
-from guidejax.problem.arrays import as_floats
+from guidejax.loop.scheduler import Scheduler
+from guidejax.loop.workers import Workers
+from guidejax.model.preparation import LEAST_DESIGNS
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
 from guidejax.problem.target import Target
@@ -33,9 +33,9 @@ LEAST_BATCH = 4
 
 
 def refine(
-    data: Dataset,
+    data: Dataset | Space,
     target: Target,
-    simulate: Callable[[pd.Series], Any],
+    simulate: Simulate,
     *,
     budget: int,
     batch: int | None = None,
@@ -43,71 +43,73 @@ def refine(
     extrapolate: bool = False,
     journal: FilePath | None = None,
     executor: Executor | None = None,
+    workers: int | None = None,
+    overlap: bool | None = None,
     surrogate: Surrogate | None = None,
+    grid: Any = None,
     fill: float | None = None,
     seed: int = 0,
 ) -> Refinement:
     """Spend `budget` runs of a simulator on the target, and return the designs that it confirmed.
 
     Args:
-        simulate: From one design, as a Series, to its curve on `data.grid`, or to `(x, y)`. A run
-            fails if it raises, gives NaN, or leaves out a point at which the target has a limit.
-            `Command` makes one from an outside program.
+        data: The runs so far, or a `Space` to start from nothing.
+        simulate: From one design, as a Series, to its curve on the runs' grid, or to `(x, y)`. A
+            run fails if it raises, gives NaN, or leaves out a point at which the target has a
+            limit. `Command` makes one from an outside program.
         budget: The most runs, with failed ones and those already in the journal counted in.
         batch: The runs between two fits; a sixth of the budget by default.
         journal: A file that takes each run as it ends. If it exists, the loop resumes. A
             simulator that has changed must first give one of the journal's curves again.
-        executor: Runs a batch side by side. By default the runs go one by one, in this process.
+        executor: Makes runs side by side. By default they go one by one, in this process.
+        workers: The runs that the executor is given at a time. By default it is asked.
+        overlap: True hands each free worker a design at once, and refits while they run. False
+            waits for each batch and its refit, so that a seed reproduces the loop. By default
+            they overlap if there are several workers, who need over two minutes for the budget.
+        grid: In a start from nothing, the x of the curves. By default it is the first run's.
         fill: The value beyond the ends of an `(x, y)` that stops early, such as 0 after fracture.
     """
-    _check(simulate, budget, batch, executor, seed)
-    batch = batch or int(np.clip(-(-budget // ROUNDS), LEAST_BATCH, MAX_BATCH))
-    fill = None if fill is None else float(as_floats(fill, "fill"))
-    space = search_space(data, target, space, extrapolate, surrogate)
-    simulator = Simulator(simulate, data.grid, data.reordered)
-    screen = Screen.of(data, target, fill)
-    identity = simulate.identity if isinstance(simulate, Command) else None
+    _check(simulate, batch, executor, workers, overlap)
+    job = Job.of(
+        data, target, space=space, extrapolate=extrapolate, surrogate=surrogate, seed=seed,
+        grid=grid, fill=fill,
+    )  # fmt: skip
+    require_count("budget", budget, 1, MAX_BUDGET)
+    if job.start is None and budget < LEAST_DESIGNS:
+        raise InputError(
+            f"A start from nothing needs a budget of at least {LEAST_DESIGNS} runs, not {budget}."
+        )
+    batch = int(batch or np.clip(-(-budget // ROUNDS), LEAST_BATCH, MAX_BATCH))
+    pool = (DaskWorkers if is_dask(executor) else Workers)(simulate, executor)
     with (
         on_this_host(),
         spare_journal() if journal is None else nullcontext(journal) as path,
-        Campaign.open(path, data, screen, identity) as campaign,
+        (campaign := Campaign(job, path)).reserved_for(
+            simulate.identity if isinstance(simulate, Command) else None
+        ),
         progress("Refining", budget) as advance,
-        (operator := Operator(campaign, simulator, executor, advance)).on_duty(path),
     ):
-        advance(len(campaign.runs))
-        if operator.doubted and len(campaign.runs) < budget:
-            operator.retry()
-        training = train(grown := campaign.data, surrogate, seed)
-        while (left := budget - len(campaign.runs)) > 0:
-            if operator.doubted:
-                # The latest run that worked, and in the space if any did.
-                proven = space.contains(grown.designs).argsort(stable=True)[-1]
-                operator.check(grown[proven].designs)
-                continue
-            rng = np.random.default_rng([seed, campaign.entries])
-            chosen = next_batch(training.model, grown, target, space, min(batch, left), rng)
-            if not len(chosen.vectors):
-                break
-            operator.run(space.frame(chosen.vectors), chosen.probability.tolist())
-            known, grown = len(grown), campaign.data
-            if len(grown) > known:
-                training = train(grown, surrogate, seed, training)
-            else:
-                training = training.with_failures(grown)
-        settings = {"budget": int(budget), "batch": int(batch), "extrapolate": bool(extrapolate)}
-        return conclude(campaign, training.model, target, space, settings | {"seed": int(seed)})
+        planner, replayed = Planner(campaign), set(campaign.ended)
+        Scheduler(planner, pool, budget, batch, workers, overlap, advance).run()
+        return conclude(planner, {"budget": int(budget), "batch": batch}, replayed)
 
 
-def _check(simulate: Any, budget: Any, batch: Any, executor: Any, seed: Any) -> None:
+def _check(simulate: Any, batch: Any, executor: Any, workers: Any, overlap: Any) -> None:
     if not callable(simulate):
         raise InputError(
             f"simulate must be a function of one design, or a Command, not {simulate!r}."
         )
-    require_count("budget", budget, 1, MAX_BUDGET)
     require_count("batch", 1 if batch is None else batch, 1, MAX_BATCH)
-    require_count("seed", seed, 0, 2**32 - 1)
+    require_count("workers", 1 if workers is None else workers, 1, MAX_BUDGET)
+    if not isinstance(overlap, bool | None):
+        raise InputError(f"overlap must be True, False or None, not {overlap!r}.")
     if not isinstance(executor, Executor | None):
         raise InputError(
             "executor must be a concurrent.futures.Executor, such as Dask's "
             f"client.get_executor(), not a {type(executor).__name__}."
+        )
+    if executor is None and (overlap or (workers or 1) > 1):
+        raise InputError(
+            "Runs go side by side, or alongside a refit, only on an executor. Give one, such as "
+            "executor=ThreadPoolExecutor(8)."
         )

@@ -1,5 +1,6 @@
 """What a closed loop found."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,14 +8,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from guidejax.errors import InputError
 from guidejax.inverse.result import Result
-from guidejax.loop.campaign import Campaign
-from guidejax.model.model import Model
+from guidejax.loop.campaign import Campaign, Run
+from guidejax.loop.planner import Planner
+from guidejax.model.preparation import LEAST_DESIGNS
 from guidejax.problem.band import Limits
 from guidejax.problem.columns import with_columns
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
-from guidejax.problem.target import Target
 from guidejax.storage.files import FilePath
 
 
@@ -27,8 +29,9 @@ class Refinement(Result):
     Attributes:
         curves: The designs' simulated curves.
         data: The starting runs, then the new ones.
-        history: A row for each new run: its design, its `round`, the probability `claimed` before
-            it, its largest `miss` of the band (0 if confirmed), and any `failure`.
+        history: A row for each new run: its design, its number `run`, its `round`, the
+            probability `claimed` for it before it was made, its largest `miss` of the band (0 if
+            confirmed), and any `failure`.
     """
 
     curves: Float[np.ndarray, "n k"]
@@ -48,16 +51,37 @@ class Refinement(Result):
         return progress_figure(self)
 
     def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
-        """Write a design's files, and `simulated.csv`, `runs.csv` and `history.csv`."""
+        """Write what `guidejax refine` does: the designs, the runs, the model and the report."""
         from guidejax.report.loop import save_refinement
 
         save_refinement(self, folder, overwrite=overwrite)
 
 
 def conclude(
-    campaign: Campaign, model: Model, target: Target, space: Space, settings: dict[str, Any]
+    planner: Planner, settings: dict[str, int] | None = None, replayed: Collection[int] = ()
 ) -> Refinement:
-    runs, vectors, curves, data = campaign.runs, campaign.vectors, campaign.curves, campaign.data
+    """Fit a model to all the runs, and gather the designs that they confirmed.
+
+    Args:
+        settings: The budget and the batch, if the loop had them.
+        replayed: The numbers of the runs that were read from the journal, and not made now.
+    """
+    campaign, job, target, space = (
+        planner.campaign,
+        planner.job,
+        planner.job.target,
+        planner.job.space,
+    )
+    planner.refit()
+    runs = sorted(campaign.runs, key=lambda run: run.request.number)
+    if planner.training is None or (data := campaign.dataset(runs)) is None:
+        worked = sum(not run.failed for run in runs)
+        raise InputError(
+            f"A model needs {LEAST_DESIGNS} distinct designs that gave a response, and {worked} of "
+            f"the {len(runs)} runs gave one. Go on with further runs.{_last_failure(runs)}"
+        )
+    settings = (settings or {}) | {"extrapolate": job.extrapolate, "seed": job.seed}
+    model, vectors, curves = planner.training.model, campaign.vectors(runs), campaign.values(runs)
     limits, designs = target.limits(data.grid), space.frame(vectors)
     miss = limits.miss(curves).max(1)
     # A journal may hold runs from a wider space, and a rerun confirms no further design.
@@ -68,21 +92,22 @@ def conclude(
     order = np.argsort(-probability, kind="stable")
     confirmed, probability = confirmed[order], probability[order]
     columns = {
-        "round": [run.round for run in runs],
-        "claimed": np.array([run.claimed for run in runs], float),
+        "run": [run.request.number for run in runs],
+        "round": [run.request.round for run in runs],
+        "claimed": np.array([run.request.claimed for run in runs], float),
         "miss": miss,
         "failure": [run.outcome.failure for run in runs],
     }
     counts = {
         "runs": len(runs),
-        "rounds": campaign.last_round,
+        "rounds": len({run.request.round for run in runs}),
         "confirmed": len(confirmed),
         "failed": int(np.isnan(miss).sum()),
-        "replayed": campaign.replayed,
+        "replayed": sum(run.request.number in replayed for run in runs),
     }
     found = space.frame(vectors[confirmed])
     nearest, shortfall = _nearest_run(data, limits, space)
-    message = _summary(campaign, target, counts, settings["budget"]) + shortfall * (not len(found))
+    message = _summary(campaign, counts, settings.get("budget", 0)) + shortfall * (not len(found))
     if elsewhere := ((miss == 0) & ~inside).sum():
         message += f" {elsewhere} run(s) met the target outside the present bounds or constraints."
     return Refinement(
@@ -102,7 +127,7 @@ def conclude(
     )
 
 
-def _summary(campaign: Campaign, target: Target, counts: dict[str, int], budget: int) -> str:
+def _summary(campaign: Campaign, counts: dict[str, int], budget: int) -> str:
     runs, _, confirmed, failed, replayed = counts.values()
     sentences = [
         f"The simulator confirmed {confirmed or 'no'} design{'s' * (confirmed != 1)} "
@@ -116,11 +141,18 @@ def _summary(campaign: Campaign, target: Target, counts: dict[str, int], budget:
     if runs < budget:
         sentences.append("No other design was found that has not been run.")
     if failed:
-        reason = next(r.outcome.failure for r in reversed(campaign.runs) if r.failed)
-        sentences.append(f"{failed} of the runs failed, the last with: {reason.rstrip('.')}.")
-    if given := target.contains(campaign.start.responses, campaign.start.grid).sum():
+        sentences.append(f"{failed} of the runs failed.{_last_failure(campaign.runs)}")
+    if campaign.pending:
+        sentences.append(f"Still pending: {len(campaign.pending)}.")
+    start, target = campaign.job.start, campaign.job.target
+    if start is not None and (given := target.contains(start.responses, start.grid).sum()):
         sentences.append(f"The runs that it was given already held {given} within the band.")
     return " ".join(sentences)
+
+
+def _last_failure(runs: list[Run]) -> str:
+    reasons = [run.outcome.failure.rstrip(".") for run in runs if run.failed]
+    return f" The last failure was: {reasons[-1]}." if reasons else ""
 
 
 def _nearest_run(data: Dataset, limits: Limits, space: Space) -> tuple[pd.DataFrame, str]:

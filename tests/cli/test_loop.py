@@ -41,7 +41,7 @@ def test_refine_survives_a_kill_and_resumes_only_the_same_job(command, target, s
     program = [sys.executable, "-c", "from guidejax.cli.main import run; run()", *call]
     killed = subprocess.run(program, start_new_session=True, stdout=subprocess.DEVNULL)
     assert killed.returncode == -signal.SIGKILL
-    assert Path("out/journal.jsonl").read_text().count('"y": [') == 3
+    assert Path("out/journal.jsonl").read_text().count('"responses"') == 3
     os.remove("fuse")
 
     code, _, err = command(*call, "--command", f"{COMMAND} --fast", "--force")

@@ -5,15 +5,25 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from guidejax.loop import refinement
+from guidejax.loop import planner
 from guidejax.loop.proposal import Batch
 
 
 @pytest.fixture
 def blind(monkeypatch, model):
-    def next_batch(model, data, target, space, n, rng):
+    """Returns what each fit was given, and the designs that were running at each search."""
+
+    def train(data, *_):
+        seen.fits.append(data)
+        seen.during_fit()
+        return training
+
+    def next_batch(model, data, target, space, n, rng, running):
+        seen.running.append(running)
         return Batch(space.vectors(space.sample(n, int(rng.integers(2**31)))), np.full(n, 0.5), 0)
 
+    seen = SimpleNamespace(fits=[], running=[], during_fit=lambda: None)
     training = SimpleNamespace(model=model, with_failures=lambda _: training)
-    monkeypatch.setattr(refinement, "train", lambda *_: training)
-    monkeypatch.setattr(refinement, "next_batch", next_batch)
+    monkeypatch.setattr(planner, "train", train)
+    monkeypatch.setattr(planner, "next_batch", next_batch)
+    return seen

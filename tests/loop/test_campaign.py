@@ -12,14 +12,10 @@ import pytest
 
 import guidejax as gj
 from guidejax.loop.campaign import Campaign
-from guidejax.loop.screen import Screen
-from guidejax.storage.journal import open_journal
+from guidejax.loop.job import Job
+from guidejax.storage.journal import Journal
 
 pytestmark = pytest.mark.usefixtures("blind")
-
-
-def screen(data):
-    return Screen(data.grid, -5, 5, None)
 
 
 @pytest.fixture
@@ -85,18 +81,17 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines(loop, journal):
     for cut in range(whole.index(b"\n"), len(whole) + 1, 7):
         journal.write_bytes(whole[:cut])
         kept = [json.loads(line) for line in whole[: whole[: cut + 1].rindex(b"\n")].splitlines()]
-        with open_journal(journal) as (entries, append):
+        with (file := Journal(journal, list)).locked(0) as entries:
             assert entries == kept[1:]
-            append({"next": 1})
+            file.append({"next": 1})
         assert list(map(json.loads, journal.read_bytes().splitlines())) == [*kept, {"next": 1}]
 
 
-def test_runs_that_are_given_back_count_once_in_any_order_of_columns(loop, journal):
+def test_runs_that_are_given_back_count_once_in_any_order_of_columns(loop):
     grown = loop(5).data
     assert len(loop(8, data=grown).data) == 128
     shuffled = gj.Dataset(grown.designs[["x3", "x1", "x2"]], grown.responses, grown.grid)
-    with Campaign.open(journal, shuffled, screen(shuffled), None) as campaign:
-        assert len(campaign.data) == 128
+    assert len(loop(8, data=shuffled).data) == 128
 
 
 def test_another_problem_is_refused_and_the_journal_untouched(loop, runs, target, journal):
@@ -119,9 +114,10 @@ def test_another_problem_is_refused_and_the_journal_untouched(loop, runs, target
     ("content", "cause"),
     [
         (b"a,b\n1,2", "not a journal"),
-        (b'{"format": "guidejax journal", "version": 2}\n', "newer"),
+        (b'{"format": "guidejax journal", "version": 3}\n', "newer"),
         (b'{"format": "guidejax journal", "version": 1}\n{"eve\n{}\n', "Line 2"),
         (b'{"format": "guidejax journal", "version": 1}\n{"event": "run"}\n', "damaged"),
+        (b'{"format": "guidejax journal", "version": 2}\n{"event": "run"}\n', "damaged"),
     ],
 )
 def test_a_file_that_cannot_be_resumed_is_left_alone(loop, journal, content, cause):
@@ -133,7 +129,7 @@ def test_a_file_that_cannot_be_resumed_is_left_alone(loop, journal, content, cau
 
 
 def test_two_loops_cannot_share_a_journal(loop, journal):
-    with open_journal(journal), pytest.raises(gj.InputError, match="in use"):
+    with Journal(journal, list).locked(0), pytest.raises(gj.InputError, match="in use"):
         loop(3)
 
 
@@ -218,21 +214,28 @@ def test_labels_and_outages_in_a_journal_of_format_1_open(tmp_path):
         '{"event": "outage", "since": 2, "cause": "down"}\n'
     )
     start = gj.Dataset(pd.DataFrame({"n": [1, 5], "metal": ["Ag", "Au"]}), np.eye(2))
-    with Campaign.open(tmp_path / "old", start, screen(start), None) as campaign:
-        data = campaign.data
+    options = {"space": start.space, "extrapolate": False, "surrogate": None, "seed": 0}
+    campaign = Campaign(Job.of(start, gj.Target([1, 2], 0.1), **options), tmp_path / "old")
+    with campaign.up_to_date():
+        data = campaign.dataset(campaign.runs)
     assert data.to_pandas().iloc[2].tolist() == [2, "Au", 1.0, 2.0]
     assert data.failed.to_numpy().tolist() == [[2, "Ag"]]
 
 
-def test_a_journal_of_the_first_release_resumes_without_its_full_disk(loop, journal, calls):
+def test_a_journal_of_the_first_release_resumes_without_its_full_disk(
+    loop, runs, target, journal, calls
+):
     journal.parent.mkdir()
     stored = Path(shutil.copy(Path(__file__).parent / "stored/format-1.jsonl", journal)).read_text()
     curves = [entry["y"] for entry in map(json.loads, stored.splitlines()) if "y" in entry]
+    assert (len(gj.Loop(runs, target, journal=journal).pending), journal.read_text()) == (0, stored)
+    loop(7)
     result = loop(8)
-    assert (len(calls), len(curves), journal.read_text().startswith(stored)) == (3, 4, True)
+    assert (len(calls), len(curves), '"version": 2' in journal.read_text()) == (3, 4, True)
+    assert result.history.claimed[0] == 0.875122558473091
     assert result.data.responses[120:124].tolist() == curves
     assert set(result.history.failure) == {"", "ArithmeticError: diverged"}
-    assert "5 were replayed from the journal and 3 made now" in result.message
+    assert "7 were replayed from the journal and 1 made now" in result.message
 
 
 def test_a_full_disk_stops_the_loop_and_fails_no_design(loop, calls):

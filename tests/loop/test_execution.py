@@ -1,12 +1,8 @@
 import errno
 import os
-import signal
 import sys
-import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
-from multiprocessing import get_context
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,19 +10,22 @@ import psutil
 import pytest
 
 import guidejax as gj
-from guidejax.loop.dispatch import run_batch
-from guidejax.loop.execution import Simulator
+from guidejax.loop import execution
+from guidejax.loop.grids import on_grid
 from guidejax.loop.machine import MachineError
 from guidejax.loop.processes import batch_line
 from guidejax.loop.screen import Screen
+from guidejax.loop.workers import Workers
 
 GRID = np.linspace(0, 1, 4)
 DESIGN = pd.Series({"a": 1.0})
 
 
 def attempt(function, fill=None, reordered=False):
-    outcome = Simulator(function, GRID, reordered).attempt(DESIGN)
-    return outcome if outcome.curve is None else Screen(GRID, 0, 2, fill)(outcome.curve)
+    outcome = execution.attempt(function, DESIGN).mapped(
+        lambda _, values: Screen(GRID, 0, 2, fill)(on_grid(values, GRID, needs_x=reordered))
+    )
+    return SimpleNamespace(curve=outcome.responses.get("y"), failure=outcome.failure)
 
 
 @pytest.mark.parametrize(
@@ -57,9 +56,9 @@ def test_a_curve_in_any_form_lands_on_the_grid(answer):
     ],
 )
 def test_anything_else_is_a_failure_with_its_cause(answer, cause):
-    curve, failure = attempt(lambda _: answer)
-    assert curve is None
-    assert cause in failure
+    outcome = attempt(lambda _: answer)
+    assert outcome.curve is None
+    assert cause in outcome.failure
 
 
 def test_an_exit_ends_only_the_run():
@@ -72,10 +71,9 @@ def test_a_short_curve_is_filled_and_a_bare_one_never_read_backwards():
 
 
 def test_integers_and_labels_arrive_as_they_are():
-    seen, designs = [], pd.DataFrame({"n": [3], "a": [0.5]})
-    simulator = Simulator(seen.append, GRID, False)
-    for table in (designs, designs.assign(metal="Au")):
-        run_batch(simulator, table, None, lambda *_: None, bool)
+    seen, design = [], {"n": 3, "a": 0.5}
+    for each in (design, design | {"metal": "Au"}):
+        Workers(seen.append, None).start(1, each)
     assert [repr(design.tolist()) for design in seen] == ["[3, 0.5]", "[3, 0.5, 'Au']"]
 
 
@@ -187,123 +185,3 @@ def test_a_solver_that_reports_a_full_disk_or_cannot_start_is_not_the_designs(tm
 def test_a_command_that_cannot_work_is_refused(text, cause):
     with pytest.raises(gj.InputError, match=cause):
         gj.Command(text)
-
-
-@pytest.mark.usefixtures("blind")
-def test_a_run_is_in_the_journal_while_a_slower_one_goes_on(runs, target, simulate, tmp_path):
-    journal, first = tmp_path / "journal", threading.Lock()
-
-    def slow_at_first(design):
-        if first.acquire(blocking=False):
-            deadline = time.monotonic() + 30
-            while journal.read_text().count('"run"') < 3:
-                assert time.monotonic() < deadline
-                time.sleep(0.01)
-        return simulate(design)
-
-    with ThreadPoolExecutor(2) as pool:
-        result = gj.refine(runs, target, slow_at_first, budget=4, journal=journal, executor=pool)
-    assert len(result.data) == 124
-    np.testing.assert_allclose(result.data.responses[120:], simulate(result.data.designs[120:]))
-
-
-def test_an_interrupt_keeps_runs_that_end_and_kills_commands():
-    def interrupted(function):
-        def record(place, outcome):
-            recorded.append(place)
-            if len(recorded) == 1:
-                raise KeyboardInterrupt
-
-        recorded, designs = [], pd.DataFrame({"wait": [1, 0] if function is nap else [200, 1]})
-        with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
-            run_batch(Simulator(function, GRID, False), designs, pool, record, bool)
-        return recorded
-
-    def nap(design):
-        time.sleep(design.wait)
-        return GRID
-
-    assert interrupted(nap) == [1, 0]
-    sleeper = python("import sys, time; time.sleep(int(open(sys.argv[1]).read().split()[1]))")
-    assert interrupted(sleeper) == [1]
-    assert not [child for child in psutil.Process().children() if "sleep" in str(child.cmdline())]
-
-
-@pytest.mark.usefixtures("blind")
-def test_a_broken_pool_is_not_blamed_on_the_designs(runs, target, tmp_path):
-    journal = tmp_path / "journal"
-    pool = ProcessPoolExecutor(1, get_context("spawn"), partial(os._exit, 1))
-    with pool, pytest.raises(gj.InputError, match="executor broke"):
-        gj.refine(runs, target, np.sum, budget=4, journal=journal, executor=pool)
-    assert '"run"' not in journal.read_text()
-
-
-@pytest.fixture(scope="module")
-def client():
-    from distributed import Client, LocalCluster
-
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 2}
-    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
-        yield client
-
-
-on_dask = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
-
-
-@on_dask
-def test_giving_up_on_dask_records_the_runs_under_way_and_starts_no_more(client, tmp_path):
-    def simulate(design):
-        from guidejax.loop import dispatch
-
-        (tmp_path / str(design.a)).touch()
-        # All four slots fill, one run ends, and the rest go on until the batch has been halted.
-        while len(started := sorted(tmp_path.iterdir())) < 4:
-            time.sleep(0.01)
-        while started[0].name != str(design.a) and not dispatch._halted:
-            time.sleep(0.01)
-        return GRID
-
-    recorded, designs = {}, pd.DataFrame({"a": range(12)})
-    simulator = Simulator(simulate, GRID, False)
-    run_batch(simulator, designs, client.get_executor(), recorded.__setitem__, lambda: True)
-    assert sorted(recorded) == sorted(int(path.name) for path in tmp_path.iterdir())
-    assert 4 <= len(recorded) < 12
-
-
-@on_dask
-def test_an_interrupt_on_dask_leaves_no_solver_alive(client, tmp_path):
-    def interrupt_once_all_run():
-        wait_until(lambda: len(list(tmp_path.iterdir())) == 4)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-    program = f"import os, time; open(f'{tmp_path}/{{os.getpid()}}', 'w'); time.sleep(200)"
-    simulator, designs = Simulator(python(program), GRID, False), pd.DataFrame({"a": range(9)})
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=interrupt_once_all_run).start()
-    with pytest.raises(KeyboardInterrupt):
-        run_batch(simulator, designs, client.get_executor(), pytest.fail, bool)
-    signal.signal(signal.SIGINT, before)
-    solvers = [int(path.name) for path in tmp_path.iterdir()]
-    assert (len(solvers) < 9, any(map(is_alive, solvers))) == (True, False)
-
-
-@on_dask
-@pytest.mark.usefixtures("blind")
-def test_a_dask_cluster_finishes_the_budget_with_a_worker_killed(client, runs, target, tmp_path):
-    grid, victim = runs.grid, tmp_path / "victim"
-
-    def simulate(design):
-        try:
-            with victim.open("x") as file:
-                file.write(str(os.getpid()))
-        except FileExistsError:
-            return design.x1 * grid
-        return os.kill(os.getpid(), signal.SIGKILL)
-
-    options = {"journal": tmp_path / "journal", "executor": client.get_executor()}
-    result = gj.refine(runs, target, simulate, budget=10, batch=5, **options)
-    assert not is_alive(int(victim.read_text()))
-    assert (len(result.data), len(result.data.failed)) == (130, 0)
-    new = result.data[120:]
-    np.testing.assert_allclose(new.responses, np.outer(new.designs.x1, grid))
-    assert (tmp_path / "journal").read_text().count('"run"') == 10

@@ -6,7 +6,6 @@ from scipy.integrate import solve_ivp
 
 import guidejax as gj
 from guidejax.loop.gaps import given_points
-from guidejax.loop.screen import Screen
 
 GRID = np.linspace(0, 20, 21)
 COSINE = 10 - 10 * np.cos(np.linspace(0, np.pi, 25))
@@ -93,8 +92,9 @@ def test_a_gap_fails_a_run_only_where_the_target_has_a_limit(runs, target, fill,
     assert len(gj.refine(runs, target.crop(0, 0.5), solver, **options).designs) == 8
 
 
+@pytest.mark.usefixtures("blind")
 def test_a_fill_of_zero_is_a_value_like_any_other(runs):
     high = gj.Dataset(runs.designs, runs.responses + 1000, runs.grid)
-    screen = Screen.of(high, gj.Target(high.responses[0], 0.1, high.grid), fill=0)
-    broken = np.where(high.grid < 0.5, 1000, np.nan)
-    assert screen(broken).curve.tolist() == [1000] * 6 + [0] * 6
+    loop = gj.Loop(high, gj.Target(high.responses[0], 0.1, high.grid), fill=0)
+    loop.tell(loop.ask().index[0], (high.grid[:6], np.full(6, 1000)))
+    assert loop.result().data.responses[-1].tolist() == [1000] * 6 + [0] * 6

@@ -9,6 +9,8 @@ import guidejax as gj
 from guidejax.loop.proposal import next_batch
 from guidejax.model.fitting import train
 
+NONE = np.zeros((0, 3))  # Designs that are still running.
+
 
 def test_confirmed_designs_are_true_varied_and_new(runs, target, simulate):
     calls = []
@@ -56,7 +58,9 @@ def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path):
 
 def test_failed_runs_are_steered_away_from(runs, model, target):
     def batch(model, data):
-        return next_batch(model, data, target, runs.space, 12, np.random.default_rng(0)).vectors
+        return next_batch(
+            model, data, target, runs.space, 12, np.random.default_rng(0), NONE
+        ).vectors
 
     assert (batch(model, runs)[:, 2] > 1).sum() >= 4
     broken = (runs.designs.x3 > 1).to_numpy()
@@ -78,7 +82,7 @@ def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate):
 def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):
     levels = np.linspace(0.5, 1.5, 8).tolist()
     space = runs.space.bound(x1=levels, x2=levels, x3=levels)
-    batch = next_batch(model, runs, target, space, 500, np.random.default_rng(0))
+    batch = next_batch(model, runs, target, space, 500, np.random.default_rng(0), NONE)
     assert len(np.unique(batch.vectors, axis=0)) == 500
 
 
@@ -101,6 +105,10 @@ def test_propose_gives_a_table_of_parameters_and_repeats_for_a_seed(runs, target
         ({"target": gj.Target([1, 2], 0.1, [5, 6])}, "units"),
         ({"space": gj.Space({"x1": (0, 1)}, "x1 > 2")}, "empty"),
         ({"fill": "none"}, "fill"),
+        ({"workers": 4}, "only on an executor"),
+        ({"overlap": "yes"}, "overlap"),
+        ({"grid": [0, 1]}, "a grid of their own"),
+        ({"data": gj.Space({"a": (0, 1)})}, "budget of at least 10"),
     ],
 )
 def test_bad_input_is_refused_before_any_run_or_file(runs, target, tmp_path, changes, cause):

@@ -39,7 +39,13 @@ def result(line_model):
 
 
 @pytest.fixture
-def refinement(result):
+def refinement(result, monkeypatch):
+    def save(model, path, save=gj.Model.save):
+        """A model that is made from a function cannot be saved."""
+        return path.write_text("A model.") if model is result.model else save(model, path)
+
+    monkeypatch.setattr(gj.Model, "save", save)
+
     def of(count):
         designs, curves = result.space.sample(9)[:count], np.arange(4.0 * count).reshape(-1, 4)
         history = designs.assign(round=1, claimed=0.5, miss=0.0, failure="")

@@ -1,0 +1,48 @@
+"""Putting a simulator's curve, which may have an x of its own, on the grid of the runs."""
+
+import numpy as np
+from jaxtyping import Float
+
+from guidejax.errors import InputError
+from guidejax.loop.gaps import given_points
+from guidejax.problem.arrays import interpolate
+from guidejax.readers.curves import Curve, read_curve
+
+ROUNDING = 0.02  # Of a step of the grid: a curve's ends may have been rounded for a file.
+LONE_POINT_STEP = 1e-3  # Of its x. It stands in for the step of a grid with one point.
+
+Grid = Float[np.ndarray, " k"] | None  # A plain number has none.
+
+
+def own_curve(values: np.ndarray) -> Curve | None:
+    """The x and y of a response that was given as both."""
+    if values.ndim != 2 or len(values) != 2 or not values.size:
+        return None
+    return read_curve(values[0], values[1], None, "The simulated curve")
+
+
+def on_grid(values: np.ndarray, grid: Grid, *, needs_x: bool = False) -> np.ndarray:
+    """A response as the runs have it, with NaN at the points that the simulator left out.
+
+    Args:
+        needs_x: The runs' grid was sorted, so values without their x could be read back to front.
+    """
+    if grid is None:
+        if values.size != 1:
+            raise InputError(f"It must be one number, not shape {values.shape}.")
+        return values.reshape(())
+    if np.atleast_2d(values).shape == (1, len(grid)) and not needs_x:
+        return values.ravel()
+    if (curve := own_curve(values)) is None:
+        bare = "" if needs_x else f"{len(grid)} values, one for each x of the runs, or "
+        raise InputError(f"The simulator must return {bare}(x, y), not shape {values.shape}.")
+    x, y = curve
+    slack = ROUNDING * (np.gradient(grid) if len(grid) > 1 else LONE_POINT_STEP * abs(grid))
+    if not ((grid >= x[0] - slack) & (grid <= x[-1] + slack)).any():
+        raise InputError(
+            f"The simulated curve runs from x = {x[0]:g} to {x[-1]:g}, and the runs from "
+            f"{grid[0]:g} to {grid[-1]:g}. Check the units of x."
+        )
+    if not (given := given_points(grid, x, slack)).any():
+        raise InputError("The simulated curve leaves out every x of the runs.")
+    return np.where(given, interpolate(grid, x, y), np.nan)
