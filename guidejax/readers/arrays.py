@@ -7,74 +7,79 @@ import numpy as np
 from guidejax.errors import InputError
 from guidejax.problem.columns import as_frame
 from guidejax.readers.curves import read_curve
-from guidejax.readers.layout import Runs
+from guidejax.readers.layout import Choices, Curves, Runs
 from guidejax.readers.limits import require_small_file
-from guidejax.readers.messages import listed
+from guidejax.readers.messages import listed, option
 from guidejax.readers.sheets import DAMAGE
 from guidejax.readers.table import Table
 
-KEYS = {
-    "designs": ("designs", "parameters", "params", "inputs", "x", "x_train"),
-    "responses": ("responses", "curves", "outputs", "y", "y_train"),
-    "grid": ("grid", "x", "strain", "wavelength", "frequency", "time"),
-    "names": ("names", "parameter_names", "columns"),
-}
+DESIGNS = ("designs", "parameters", "params", "inputs", "x", "x_train")
+RESPONSES = ("responses", "curves", "outputs", "y", "y_train")
+GRID = ("grid", "x", "strain", "wavelength", "frequency", "time")
+NAMES = ("names", "parameter_names", "columns")
 
 
-def read_arrays(path: Path, branch: str | None) -> Runs:
-    """The designs and their curves. Pickled objects are never loaded."""
+def read_arrays(path: Path, choices: Choices) -> Runs:
+    """The designs and their responses. Pickled objects are never loaded."""
     try:
         require_small_file(path)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            unused, arrays = list(archive.files), {}
-            for role, names in KEYS.items():
-                # Of X and x, the capital is the matrix of designs.
-                keys = [key for name in names for key in sorted(unused) if key.lower() == name]
-                if keys:
-                    arrays[role] = np.asarray(archive[keys[0]])
-                    unused.remove(keys[0])
-            if not {"designs", "responses"} <= set(arrays):
-                raise InputError(
-                    f"{path} holds {listed(archive.files) or 'nothing'}. It needs designs and "
-                    "responses, or X and y, or X_train and y_train."
-                )
-        runs = _runs(path, branch, arrays)
-        if unused:
-            runs.table.notes.append(f"Left out the arrays {listed(unused)}.")
-        return runs
+            return _runs(path, archive, choices)
     except InputError:
         raise
     except (*DAMAGE, OSError, MemoryError) as error:
         raise InputError(f"{path} is not an archive of plain arrays ({error}).") from error
 
 
-def _runs(path: Path, branch: str | None, arrays: dict[str, np.ndarray]) -> Runs:
-    designs, responses, grid = arrays["designs"], arrays["responses"], arrays.get("grid")
-    if responses.ndim == 3 and responses.shape[2] == 1:
-        responses = responses[..., 0]
-    if responses.ndim != 2 or not responses.size or designs.shape[:1] != responses.shape[:1]:
+def _runs(path: Path, archive: np.lib.npyio.NpzFile, choices: Choices) -> Runs:
+    unused = sorted(archive.files)  # Of X and x, the capital is the matrix of designs.
+
+    def take(*names: str) -> np.ndarray | None:
+        for key in (key for name in names for key in unused if key.lower() == name.lower()):
+            unused.remove(key)
+            if np.iscomplexobj(array := np.asarray(archive[key])):
+                raise InputError(f"{path}: {key} is complex. Save its magnitude or real part.")
+            return array
+        return None
+
+    designs = take(*DESIGNS)
+    responses = [take(*RESPONSES) if y is None else take(str(y)) for y in choices.outputs]
+    if designs is None or all(values is None for values in responses):
         raise InputError(
-            f"{path}: the designs have shape {designs.shape} and the responses {responses.shape}, "
-            "but they must be (runs, parameters) and (runs, points)."
+            f"{path} holds {listed(archive.files) or 'nothing'}. It needs designs and responses, "
+            f"X and y, X_train and y_train, or designs and the arrays in {option('outputs')}."
         )
+    grid, names = take(*GRID), take(*NAMES)
     if designs.ndim == 3:  # GUIDe's layout repeats the design at each point, with strain last.
-        repeated, grid = designs[..., :-1], designs[..., -1]
-        if not np.allclose(repeated, repeated[:, :1], atol=0, equal_nan=True):
+        if not np.allclose(designs[..., :-1], designs[:, :1, :-1], atol=0, equal_nan=True):
             raise InputError(f"{path}: only the designs' last column, x, may change along a curve.")
-        designs = repeated[:, 0]
-    grid = np.arange(responses.shape[1]) if grid is None else grid
-    if grid.shape not in (responses.shape, responses.shape[1:]):
-        raise InputError(f"{path}: the grid has shape {grid.shape}; the curves, {responses.shape}.")
-    if any(np.iscomplexobj(array) for array in (designs, responses, grid)):
-        raise InputError(f"{path} holds complex numbers. Save their magnitude or real part.")
-    labels = tuple(arrays["names"].astype(str).tolist()) if "names" in arrays else None
+        designs, grid = designs[:, 0, :-1], designs[..., -1]
+    labels = None if names is None else tuple(names.astype(str).tolist())
     frame = as_frame(designs.reshape(len(designs), -1), labels)
     kind = float if designs.dtype.kind in "iuf" else str  # Beside labels, NumPy makes numbers text.
-    table = Table.of(path, {name: frame[name].to_numpy(kind) for name in frame}, "index")
-    responses, grid = responses.astype(float), grid.astype(float)
-    if grid.ndim == 1 and (np.diff(grid) > 0).all():
-        curves = [(grid, curve) for curve in responses]
-    else:
-        pairs = enumerate(zip(np.broadcast_to(grid, responses.shape), responses, strict=True))
-        curves = [read_curve(x, y, branch, f"{path}, run {run}") for run, (x, y) in pairs]
-    return Runs(table, [], "", curves, known_parameters=list(table.columns))
+    table = Table(str(path), np.arange(len(frame)), row_word="index")
+    table = table.extended({name: frame[name].to_numpy(kind) for name in frame})
+    curves = []
+    for name, values in zip(choices.outputs, responses, strict=True):
+        own = take(f"{name}_grid")
+        x = grid if own is None else own
+        curves.append(None if values is None else _curves(table, x, values, choices.branch))
+    if unused:
+        table.notes.append(f"Left out the arrays {listed(unused)}.")
+    return Runs(table, list(table.columns), curves)
+
+
+def _curves(table: Table, x: np.ndarray | None, values: np.ndarray, branch: str | None) -> Curves:
+    if values.shape[:1] != (len(table),) or values.shape[2:] not in ((), (1,)) or not values.size:
+        raise table.error(
+            f"the designs have shape {len(table), len(table.names)} and a response {values.shape}, "
+            "but they must be (runs, parameters) and (runs, points) or (runs,)."
+        )
+    ys = values.reshape(len(table), -1).astype(float)
+    x = (np.arange(ys.shape[1]) if x is None or values.ndim == 1 else x).astype(float)
+    if x.shape not in (ys.shape, ys.shape[1:]):
+        raise table.error(f"the grid has shape {x.shape}, and the curves {ys.shape}.")
+    if x.ndim == 1 and (np.diff(x) > 0).all():
+        return Curves([(x, y) for y in ys])
+    pairs = enumerate(zip(np.broadcast_to(x, ys.shape), ys, strict=True))
+    return Curves([read_curve(*pair, branch, f"{table.source}, run {run}") for run, pair in pairs])

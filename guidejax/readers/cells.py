@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from guidejax.errors import InputError
+from guidejax.readers.messages import option
+
 NUMBER, MISSING, BLANK, TEXT = "n", "m", "_", "t"
 
 _SPACERS = " '’\u00a0\u202f"
@@ -57,16 +60,16 @@ def is_ambiguous(number: str) -> bool:
 
 def decimal_marks(numbers: Iterable[str]) -> set[str]:
     """The decimal marks that these numbers prove."""
-    return {
-        _own_mark(number)
-        for number in numbers
-        if ("," in number or "." in number) and not is_ambiguous(number)
-    }
+    return {_own_mark(n) for n in numbers if ("," in n or "." in n) and not is_ambiguous(n)}
 
 
-def to_float(number: str, decimal: str = ".") -> float:
+def to_float(number: str, decimal: str | None, where: str = "") -> float:
     """The value of a number. `decimal` only settles a spelling that is ambiguous."""
-    mark = decimal if is_ambiguous(number) else _own_mark(number)
+    if not (mark := decimal if is_ambiguous(number) else _own_mark(number)):
+        raise InputError(
+            f"{where}: the mark in {number!r} could set off decimals or thousands. Give the "
+            f"decimal mark with {option('decimal')}."
+        )
     return float(number.translate(_PLAIN).replace(".,"[mark == "."], "").replace(mark, "."))
 
 

@@ -32,26 +32,32 @@ def parts(name: str, values: Complex[np.ndarray, " m"]) -> dict[str, Float[np.nd
 
 def with_parts(table: Table) -> Table:
     """Offer the parts of each column of complex cells. One in dB stands for its level."""
-    offered: dict[str, np.ndarray] = {}
-    for column in np.flatnonzero((table.kinds == TEXT.encode()).any(0)).tolist():
+    cells, offered = list(table.cells), dict[str, np.ndarray]()
+    for column in table.columns:
         is_text, name = table.holds(column, TEXT), table.name(column)
-        texts = table.cells[is_text, column]
-        form = _POLAR if _POLAR.fullmatch(texts[len(texts) // 2]) else _CARTESIAN
-        fits = np.array([bool(form.fullmatch(text)) for text in texts])
-        if fits.mean() <= 0.5:
+        texts = table.cells[column][is_text]
+        middle = texts[len(texts) // 2] if len(texts) else ""
+        if not (form := next((f for f in (_POLAR, _CARTESIAN) if f.fullmatch(middle)), None)):
             continue
-        if not fits.all():
-            row = np.flatnonzero(is_text)[fits.argmin()]
-            raise table.error(f"{table.cells[row, column][:40]!r} is not a complex number.", row)
-        first, second = np.array([form.findall(text)[0] for text in texts], float).T
+        pairs = list(map(form.fullmatch, texts))
+        if None in pairs:
+            row = np.flatnonzero(is_text)[pairs.index(None)]
+            raise table.error(f"{table.cells[column][row][:40]!r} is not a complex number.", row)
+        first, second = np.array([pair.groups() for pair in pairs if pair], float).T
         values, is_real = np.full(len(table), complex(np.nan, np.nan)), table.holds(column, NUMBER)
-        values[is_real] = table.parse(table.cells[is_real, column].tolist(), repr(name))
-        if form is _POLAR:
-            values[is_text] = 10 ** (first / 20) * np.exp(1j * np.radians(second))
-            table.cells[:, column] = next(iter(parts(name, values).values()))
-            table.kinds[is_text, column] = NUMBER
-        else:
-            values[is_text] = first + 1j * second
-        offered |= parts(name, values)
-    whole = table.extended(offered)
-    return replace(whole, on_request=whole.columns[len(table.names) :])
+        values[is_real] = table.parse(table.cells[column][is_real].tolist(), repr(name))
+        is_polar = form is _POLAR
+        values[is_text] = (
+            10 ** (first / 20) * np.exp(1j * np.radians(second))
+            if is_polar
+            else first + 1j * second
+        )
+        # As text, the parts can be cut and stacked like the file's own cells.
+        own = {
+            key: np.char.mod("%.16e", part).astype(object)
+            for key, part in parts(name, values).items()
+        }
+        cells[column] = next(iter(own.values())) if is_polar else cells[column]
+        offered |= own
+    added = range(len(cells), len(cells) + len(offered))
+    return replace(table, cells=cells, on_request=added).extended(offered) if offered else table

@@ -1,6 +1,6 @@
 """One curve from two columns: which they are, and their points in order of x."""
 
-import re
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -34,24 +34,13 @@ def choose_axes(
     across = None if x is None else table.find(x, "x")
     up = None if y is None else table.find(y, "y")
     free = [c for c in candidates if c not in (across, up) and c not in table.on_request]
-    is_export = bool(table.remarks or table.on_request)
-    if is_export and across is None and up is not None and not table.named(AXIS, free[1:]):
-        # A simulator writes x first, and then its responses.
-        first = [c for c in free[:1] if c == 0 and _regularity(table.numbers(c)) != UNORDERED]
-        free = first or free
     wanted = (across is None) + (up is None)
-    if len(free) > wanted:
-        counters = [c for c in table.named(COUNTER, free[:1]) if is_counter(table.numbers(c))]
-        varied = [c for c in free if c not in counters and table.distinct([c]) > 1]
-        free = varied if len(varied) >= wanted else free
-    if len(free) > wanted:
-        named_x = table.named("x" if up is None else AXIS, free) if across is None else []
-        named = named_x + (table.named("y", free) if up is None else [])
-        free = named if len(named) == wanted == len(named_x) + (up is None) else free
-    if wanted and len(free) != wanted:
-        offered = sorted({*candidates, *table.on_request}, key=lambda c: (c in table.on_request, c))
+    narrowed = _narrowed(table, free, needs_x=across is None, needs_y=up is None)
+    if wanted and not (free := next((some for some in narrowed if len(some) == wanted), [])):
+        offered = dict.fromkeys([*candidates, *table.on_request])
         raise table.error(
-            f"cannot tell x and y among the columns of numbers ({table.shown(offered)}). "
+            "cannot tell x and y among the columns of numbers "
+            f"({table.shown(sorted(offered, key=lambda c: c in table.on_request))}). "
             f"Name them with {option('x')} and {option('y')}."
         )
     if wanted == 2 and _is_backwards(table, *free):
@@ -60,6 +49,18 @@ def choose_axes(
     if across == up:
         raise table.error(f"x and y are both {table.shown([up])}.")
     return across, up
+
+
+def _narrowed(table: Table, free: list[int], needs_x: bool, needs_y: bool) -> Iterator[list[int]]:
+    """Ever fewer of the columns that could be the missing axes."""
+    yield free
+    counters = [c for c in table.named(COUNTER, free[:1]) if is_counter(table.numbers(c))]
+    yield [c for c in free if c not in counters and table.distinct([c]) > 1]
+    xs = table.named("x" if needs_y else AXIS, free) * needs_x
+    yield xs[:1] + table.named("y", free) * needs_y if len(xs) == needs_x else []
+    # A simulator writes x first, and then its responses.
+    if (table.remarks or table.on_request) and 0 in free and not (xs or needs_y):
+        yield [0] if _regularity(table.numbers(0)) != UNORDERED else []
 
 
 def _is_backwards(table: Table, first: int, second: int) -> bool:
@@ -89,11 +90,6 @@ def _regularity(values: Float[np.ndarray, " m"]) -> int:
 
 def is_counter(values: Float[np.ndarray, " n"]) -> bool:
     return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
-
-
-def unit_of(table: Table, column: int) -> str:
-    bracketed = re.search(r"[(\[]([^()\[\]]*)[)\]]$", table.units[column] or table.names[column])
-    return bracketed[1] if bracketed else table.units[column]
 
 
 def one_branch(

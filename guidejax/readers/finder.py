@@ -1,42 +1,29 @@
-"""Find the table in a file, among titles, settings, units, comments and footers.
-
-The commonest pattern of cells shows which columns hold numbers. Rows that fit it are data, and
-the rows just above them are the header.
-"""
+"""Find the one table in a file, among titles, settings, comments and other tables."""
 
 import re
 from collections import Counter
-from functools import cache
-from itertools import groupby, pairwise, takewhile
+from itertools import zip_longest
 from pathlib import Path
 from typing import TypedDict, Unpack
 
 import numpy as np
 
 from guidejax.errors import InputError
-from guidejax.readers.cells import BLANK, MISSING, NUMBER, TEXT
+from guidejax.readers.blocks import COMMENT, FEWEST_ROWS, Block, Pattern, find_blocks
+from guidejax.readers.cells import BLANK, NUMBER, decimal_marks
 from guidejax.readers.complex_numbers import with_parts
-from guidejax.readers.headers import (
-    COMMENT,
-    Block,
-    is_units_row,
-    padded,
-    with_header,
-    without_remarks,
-)
 from guidejax.readers.limits import require_within
 from guidejax.readers.messages import listed, option
 from guidejax.readers.sheets import Row, Sheet, read_file
 from guidejax.readers.statements import statements, subject
-from guidejax.readers.table import NoTableError, Remarks, Table
+from guidejax.readers.table import Table
 from guidejax.storage.files import FilePath
 from guidejax.storage.tables import from_text
 
-DATA, DOUBTFUL, OTHER = "data", "doubtful", "other"
-
+SAMPLED_CELLS = 20_000  # These show the file's decimal mark.
 _RULE = re.compile(r"[-=_:+* ]{3,}")
-_STATISTIC = r"(grand |sub)?totals?|sum|mean|median|variance|st(d|andard)?\.? ?dev(iation)?"
-_STATISTIC_OR_LABEL = r"average|avg|count|(min|max)(imum)?|sd|std?|standard"
+_SUMMARY = r"(grand |sub)?totals?|sum|mean|average|avg|median|variance|st(d|andard)?\.? ?dev\w*"
+_SUMMARY_OR_LABEL = rf"({_SUMMARY}|count|(min|max)(imum)?|sd|std)[.:]?"
 
 
 class FileOptions(TypedDict, total=False):
@@ -51,42 +38,30 @@ class FileOptions(TypedDict, total=False):
 
 def read_table(path: FilePath, **options: Unpack[FileOptions]) -> Table:
     """The one table in a file."""
+    if not len(table := find_table(Path(path), options)):
+        raise table.error(f"it holds no rows of data. If it should, give {option('separator')}.")
+    return table
+
+
+def find_table(path: Path, options: FileOptions) -> Table:
+    """As `read_table`, but a file without data gives a table without rows."""
     if unknown := options.keys() - FileOptions.__optional_keys__:
         raise TypeError(f"Unexpected keyword arguments: {listed(unknown)}.")
     if (decimal := options.get("decimal")) not in (None, ".", ","):
         raise InputError(f"{option('decimal')} takes '.' or ',', not {decimal!r}.")
     first, last = _line_range(options.get("lines"))
-    sheets = read_file(
-        Path(path), options.get("sheet"), options.get("separator"), options.get("encoding")
-    )
-    if isinstance(sheets, Table):
-        return sheets
-    tables: list[Table] = []
-    remarks: Remarks = ()
-    for sheet in sheets:
-        rows, remarks = without_remarks(
-            [r for r in sheet.rows if first <= r.line <= last], sheet.separator
-        )
-        if table := _find_table(sheet._replace(rows=rows), remarks, decimal):
-            tables.append(with_parts(table))
-    if not tables:
-        raise NoTableError(
-            f"{path} holds no rows of data. If it should, give its {option('separator')}.", remarks
-        )
-    sizes = [(table.kinds == NUMBER.encode()).sum() for table in tables]
-    rivals = [
-        t for t, size in zip(tables, sizes, strict=True) if size == max(sizes) or _is_rival(t)
-    ]
-    if rivals[1:]:
-        titles = listed(table.source.removeprefix(f"{Path(path)}, ") for table in rivals)
+    found = read_file(path, options.get("sheet"), options.get("separator"), options.get("encoding"))
+    if isinstance(found, Table):
+        return found
+    sheets = [s._replace(rows=[r for r in s.rows if first <= r.line <= last]) for s in found]
+    full = [s for s in sheets if sum(r.kinds.count(NUMBER) > 1 for r in s.rows) >= FEWEST_ROWS]
+    if full[1:]:
+        titles = listed(sheet.source.removeprefix(f"{path}, ") for sheet in full)
         raise InputError(f"{path} has tables on {titles}. Choose one with {option('sheet')}.")
-    if tables[1:]:
-        rivals[0].notes.append(f"Read {rivals[0].source}.")
-    return rivals[0]
-
-
-def _is_rival(table: Table) -> bool:
-    return ((table.kinds == NUMBER.encode()).sum(1) >= 2).sum() >= 3
+    table = _table(max(full or sheets, key=lambda s: sum(len(r.numbers) for r in s.rows)), decimal)
+    if sheets[1:]:
+        table.notes.append(f"Read {table.source}.")
+    return with_parts(table)
 
 
 def _line_range(lines: str | tuple[int, int] | None) -> tuple[float, float]:
@@ -97,191 +72,73 @@ def _line_range(lines: str | tuple[int, int] | None) -> tuple[float, float]:
         raise InputError(f"{option('lines')} takes first:last, not {lines!r}.") from None
 
 
-def _find_table(sheet: Sheet, remarks: Remarks, decimal: str | None) -> Table | None:
-    rows = [row for row in sheet.rows if not _is_rule(row)]
-    # "#12" is a comment among rows that start with numbers, and otherwise a label.
-    numbered = any(row.kinds[0] == NUMBER for row in rows)
-    comments = {row.line for row in rows if _is_comment(row, numbered)}
-    patterns = Counter(row.kinds for row in rows if row.line not in comments)
-    if not patterns:
-        return None
-    pattern = max(patterns, key=lambda kinds: _weight(kinds, patterns[kinds]))
-    blocks = _blocks(rows, comments, pattern) if NUMBER in pattern else _text_block(rows, pattern)
-    if not (blocks := [block for block in blocks if block.rows]):
-        return None
-    stated = {pair for _, text in remarks for pair in statements(text).items()}
-    block = _join(sheet.source, blocks, is_sweep=len(dict(stated)) < len(stated))
-    body, notes = _without_summary(block.rows), []
-    used = {row.line for row in body} | comments
-    if left := [r.line for r in rows if r.line > body[0].line and r.line not in used]:
-        notes.append(f"Left out {len(left):,} line(s) that are not data: {listed(left)}.")
-
-    width = max(len(block.names), len(pattern))
-    for row in body:
-        if sheet.separator and block.names and NUMBER in row.kinds[len(block.names) :]:
-            raise InputError(
-                f"{sheet.source}, line {row.line}: it has {len(row.kinds)} cells, but the header "
-                f"has {len(block.names)}. Quote cells that hold the separator, or give "
-                f"{option('separator')}."
-            )
-        width = max(width, len(row.kinds))
+def _table(sheet: Sheet, decimal: str | None) -> Table:
+    remarks = {row.line: text for row in sheet.rows if (text := _remark(row, sheet.separator))}
+    rows = [row for row in sheet.rows if row.line not in remarks and not _is_rule(row)]
+    pattern = Pattern(rows)
+    if not (blocks := find_blocks(rows, pattern)):
+        return Table(sheet.source, np.zeros(0, int), remarks=[*remarks.items()])
+    stated = {pair for text in remarks.values() for pair in statements(text).items()}
+    block = _joined(sheet.source, blocks, is_sweep=len(dict(stated)) < len(stated))
+    body = _without_summary(block.rows)
     filled = max(len(row.kinds) for row in body)
-    # Of two columns, neither can be taken for the other, whatever their names.
-    if sheet.separator == " " and len(block.names) > filled > 2:
-        raise InputError(
-            f"{sheet.source}: its header has {len(block.names)} names over {filled} columns. Put "
-            "quotes round the names that hold spaces, or start below the header with "
-            f"{option('lines')} and give the columns by index."
-        )
-    require_within(sheet.source, width * len(body), "cells")
-    cells = np.array([padded(row.cells, width) for row in body], object)
-    letters = "".join(row.kinds.ljust(width, BLANK) for row in body).encode()
-    kinds = np.frombuffer(bytearray(letters), "S1").reshape(cells.shape)
-    names, units = padded(block.names, width), padded(block.units, width)
-    kept = [c for c, filled in enumerate((kinds != BLANK.encode()).any(0)) if filled or names[c]]
-    return Table(
+    if block.names and sheet.separator:
+        _require_names_to_fit(sheet, len(block.names), body, filled)
+    require_within(sheet.source, max(filled, len(block.names)) * len(body), "cells")
+    lines = (row.cells[:filled] for row in body)
+    columns = zip_longest(block.names, block.units, *lines, fillvalue="")
+    kept = [column for column in columns if column[0] or any(column[2:])]
+    table = Table(
         sheet.source,
-        [" ".join(from_text(names[c]).split()) for c in kept],
-        [units[c] for c in kept],
-        cells[:, kept],
-        kinds[:, kept],
         np.array([row.line for row in body]),
-        notes,
-        decimal,
-        sheet.separator,
-        remarks,
+        names=[" ".join(from_text(column[0]).split()) for column in kept],
+        cells=[np.array(column[2:], object) for column in kept],
+        units={at: column[1] for at, column in enumerate(kept)},
+        decimal=decimal or _decimal_mark(body[:: 1 + filled * len(body) // SAMPLED_CELLS], sheet),
+        remarks=[*remarks.items()],
     )
-
-
-def _weight(kinds: str, count: int) -> tuple[bool, int, int, int]:
-    numbers = kinds.count(NUMBER)
-    return numbers > 1, count * (1 + min(numbers, 3)), numbers, count * len(kinds)
+    used = {row.line for row in body}
+    unused = [row for row in rows if row.line > body[0].line and row.line not in used]
+    if left := [row.line for row in unused if not pattern.is_comment(row)]:
+        table.notes.append(f"Left out {len(left):,} line(s) that are not data: {listed(left)}.")
+    return table
 
 
 def _is_rule(row: Row) -> bool:
     return NUMBER not in row.kinds and bool(_RULE.fullmatch("".join(row.cells)))
 
 
-def _is_comment(row: Row, numbered: bool) -> bool:
-    marker = row.kinds[0] == TEXT and COMMENT.match(row.cells[0])
-    return bool(marker and (numbered or marker[2] is not None))
+def _remark(row: Row, separator: str) -> str:
+    """The row's text, if it states `name=value` and is neither data nor a header."""
+    if "=" not in (text := (separator or "\t").join(row.cells)):
+        return ""
+    if any(cell.endswith("=") for cell in row.cells):  # In `speed = 17` the number is the value.
+        return " ".join(row.cells)
+    if row.numbers and not COMMENT.match(text):  # Among numbers, `T=20` is a label.
+        return ""
+    names = [tuple(found) for cell in row.cells if (found := statements(cell))]
+    # Between spaces, every word of a sentence is a cell. Only `T (p=1)` is surely a name.
+    has_names = separator != " " or any(re.match(r"[^=(]+\([^()]*=", c) for c in row.cells)
+    is_aside = has_names and 0 < 2 * len(names) <= len(row.kinds.replace(BLANK, ""))
+    return "" if is_aside or len({*names}) < len(names) or not statements(text) else text
 
 
-def _text_block(rows: list[Row], pattern: str) -> list[Block]:
-    """A table without any number, which only a list of designs can be."""
-    rows = [row for row in rows if len(row.kinds) == len(pattern)]
-    return [Block(rows[0].cells, [], rows[1:])]
-
-
-def _blocks(rows: list[Row], comments: set[int], pattern: str) -> list[Block]:
-    """Each unbroken run of data, with its header."""
-    numeric = [c for c, kind in enumerate(pattern) if kind == NUMBER]
-    labels = [c for c, kind in enumerate(pattern) if kind == TEXT]
-
-    @cache
-    def role(kinds: str) -> str:
-        kinds = kinds.ljust(len(pattern), BLANK)
-        found = Counter(kinds[c] for c in numeric)
-        if not found[NUMBER]:  # A failed run keeps its labels.
-            labelled = all(kinds[c] == TEXT for c in labels) and not found[TEXT]
-            filled = len(kinds) - kinds.count(BLANK)
-            return DOUBTFUL if labelled and labels and (filled > 1 or MISSING in kinds) else OTHER
-        if not found[TEXT]:
-            return DATA
-        is_setting = kinds[numeric[0]] == TEXT and found[NUMBER] < 2
-        return OTHER if is_setting else DOUBTFUL
-
-    def is_other(row: Row) -> bool:
-        if row.line in comments or row.line in settings:
-            return True
-        # "~5" is a spoilt number, where "Points" would be the name of a setting.
-        could_be_data = NUMBER in row.kinds and len(row.kinds) == len(pattern)
-        return role(row.kinds) == OTHER and not (
-            could_be_data and re.search(r"\d", row.cells[numeric[0]])
-        )
-
-    settings = (
-        _settings(rows, numeric)
-        | {
-            row.line  # Labels and a grid look like a run, but a row of units gives the header away.
-            for row, below in pairwise(rows[:100])
-            if labels and TEXT in row.kinds and below.kinds[numeric[-1] :][:1] == TEXT
-            if NUMBER not in below.kinds and is_units_row(below, numeric)
-        }
-    )
-    blocks: list[Block] = []
-    above: list[Row] = []
-    for is_text, group in groupby(rows, is_other):
-        run = list(group)
-        starts = (at for at, row in enumerate(run) if role(row.kinds) == DATA)
-        if is_text or (start := next(starts, None)) is None:
-            above += run
-            continue
-        block = with_header(above, run, start, numeric)
-        if blocks and all(row.line in comments for row in above) and not block.names:
-            blocks[-1].rows.extend(run)
-        else:
-            blocks += _split_at_repeats(block)
-        above = []
-    return blocks
-
-
-def _is_named(row: Row) -> bool:
-    return row.kinds.lstrip(BLANK)[0] == TEXT
-
-
-def _settings(rows: list[Row], numeric: list[int]) -> set[int]:
-    """The lines of named values, such as `Width, 5`, before the table or set apart after it."""
-
-    def is_setting(row: Row) -> bool:
-        return _is_named(row) and len(row.kinds) <= numeric[-1]
-
-    def is_footer(row: Row) -> bool:
-        return is_setting(row) or row.kinds[numeric[0] :][:1] == TEXT
-
-    before = list(takewhile(is_setting, rows))
-    after = len(rows) - len(list(takewhile(is_footer, reversed(rows))))
-    gaps = (at for at in range(max(after, 1), len(rows)) if rows[at].line > rows[at - 1].line + 1)
-    return {row.line for row in before + rows[next(gaps, len(rows)) :]}
-
-
-def _split_at_repeats(block: Block) -> list[Block]:
-    """Appended files repeat their header, which passes for data if it holds the grid."""
-    parts = groupby(block.rows, lambda row: row.cells == block.names)
-    return [block._replace(rows=list(rows)) for is_header, rows in parts if not is_header]
-
-
-def _join(source: str, blocks: list[Block], is_sweep: bool) -> Block:
-    """Join the blocks that continue one table, and refuse to choose between two tables."""
-    if (
-        blocks[1:]
-        and blocks[1].names
-        and not blocks[0].names
-        and all(map(_is_named, blocks[0].rows))
-    ):
+def _joined(source: str, blocks: list[Block], is_sweep: bool) -> Block:
+    """Join the blocks that have one header, and refuse to choose between two tables."""
+    if blocks[1:] and not blocks[0].names and all(r.is_labelled for r in blocks[0].rows):
         blocks = blocks[1:]  # Named values without a header are settings.
-    tables = [blocks[0]]
-    seen = {_content(blocks[0])} if blocks[1:] else set()
-    for block in blocks[1:]:
-        last = tables[-1]
-        if is_sweep and _subjects(block) == _subjects(last):  # Two designs may give one curve.
-            last.rows.extend(block.rows)
-            continue
-        if block.names and (content := _content(block)) in seen:
-            continue
-        if block.names:
-            seen.add(content)
-        # A row or two of numbers in a preamble or a footer are not part of the table.
-        is_footer = len(block.rows) < 3 and block.rows[0].line - last.rows[-1].line > 2
-        is_preamble = len(last.rows) < 3 and not last.names
-        if block.names == last.names != [] or not (block.names or is_footer or is_preamble):
-            last.rows.extend(block.rows)
-        else:
-            tables.append(block)
-    largest = max(tables, key=lambda table: len(table.rows))
-    fewest = 3 if is_sweep else max(3, len(largest.rows) / 10)
-    rivals = [table for table in tables if table is largest or len(table.rows) >= fewest]
-    if rivals[1:]:
+    tables: dict[tuple[str, ...], Block] = {}
+    seen = set()
+    for block in blocks:
+        # In a sweep, names such as CST's `S1,1 (7)` count the runs, and two runs may be equal.
+        key = (subject(re.sub(r"\(\d+\)", "", n)) if is_sweep else n for n in block.names)
+        content = tuple(tuple(row.cells) for row in block.rows)
+        if is_sweep or content not in seen:
+            tables.setdefault(tuple(key), Block(block.names, block.units)).rows += block.rows
+        seen.add(content)
+    largest = max(tables.values(), key=lambda table: len(table.rows))
+    fewest = max(FEWEST_ROWS, 0 if is_sweep else len(largest.rows) / 10)
+    if len(rivals := [table for table in tables.values() if len(table.rows) >= fewest]) > 1:
         spans = listed(f"{table.rows[0].line}:{table.rows[-1].line}" for table in rivals)
         raise InputError(
             f"{source} holds several tables, with data on lines {spans}. Choose one, with its "
@@ -290,35 +147,34 @@ def _join(source: str, blocks: list[Block], is_sweep: bool) -> Block:
     return largest
 
 
-def _subjects(block: Block) -> list[str]:
-    """A block's names, without what is particular to its run, as in CST's `S1,1 (7)`."""
-    return [subject(re.sub(r"\(\d+\)", "", name)) for name in block.names]
-
-
-def _content(block: Block) -> tuple[tuple[str, ...], ...]:
-    return tuple(tuple(row.cells) for row in block.rows)
-
-
 def _without_summary(rows: list[Row]) -> list[Row]:
-    """Drop closing rows such as `Total` and `Mean`, unless the data has such labels too."""
-
-    def label(row: Row) -> str:
-        return next(filter(None, row.cells))
-
-    def says(words: str, row: Row) -> bool:
-        return bool(re.fullmatch(f"({words})[.:]?", label(row), re.IGNORECASE))
-
-    uses, end = Counter(map(label, rows)), len(rows)
-    while end and (
-        says(_STATISTIC, rows[end - 1])
-        or (says(_STATISTIC_OR_LABEL, rows[end - 1]) and uses[label(rows[end - 1])] == 1)
+    """Drop closing rows such as `Total` and `Mean`. Alone, `SD` or `max` may name a design."""
+    labels = [next(filter(None, row.cells)).casefold() for row in rows]
+    uses, end = Counter(labels), len(rows)
+    while (
+        end > 1 and uses[labels[end - 1]] == 1 and re.fullmatch(_SUMMARY_OR_LABEL, labels[end - 1])
     ):
         end -= 1
-    data, closing = rows[:end], rows[end:]
-    if not data or {*map(label, data)} & {*map(label, closing)}:
-        return rows
-    # "SD" or "max" may well name a design, if the row is filled in like the others.
-    is_summary = (
-        says(f"{_STATISTIC}|average|avg", row) or row.kinds != data[-1].kinds for row in closing
-    )
-    return data if any(is_summary) else rows
+    return rows[:end] if any(re.match(_SUMMARY, label) for label in labels[end:]) else rows
+
+
+def _require_names_to_fit(sheet: Sheet, names: int, body: list[Row], filled: int) -> None:
+    if row := next((row for row in body if NUMBER in row.kinds[names:]), None):
+        raise InputError(
+            f"{sheet.source}, line {row.line}: it has {len(row.kinds)} cells, but the header has "
+            f"{names}. Quote cells that hold the separator, or give {option('separator')}."
+        )
+    if sheet.separator == " " and names > filled > 2:  # Two columns are read without their names.
+        raise InputError(
+            f"{sheet.source}: its header has {names} names over {filled} columns. Put quotes "
+            f"round the names that hold spaces, or start below the header with {option('lines')} "
+            "and give the columns by index."
+        )
+
+
+def _decimal_mark(rows: list[Row], sheet: Sheet) -> str | None:
+    """The mark that the numbers prove; else a point, unless the file hints at a comma."""
+    numbers = [number for row in rows for number in row.numbers]
+    if len(marks := decimal_marks(numbers)) == 1:
+        return marks.pop()
+    return None if sheet.separator == ";" or "," in "".join(numbers) else "."

@@ -14,7 +14,7 @@ import numpy as np
 from guidejax.errors import InputError
 from guidejax.readers.complex_numbers import parts
 from guidejax.readers.limits import require_within
-from guidejax.readers.table import NoTableError, Table
+from guidejax.readers.table import Table
 
 TOUCHSTONE_SUFFIX = re.compile(r"\.(?:s(\d+)p|ts)", re.IGNORECASE)
 JCAMP_LABEL = re.compile(r"^##(JCAMP-?DX|XYDATA) *=", re.IGNORECASE | re.MULTILINE)
@@ -41,8 +41,9 @@ def read_touchstone(path: Path, text: str) -> Table:
     except (ValueError, LookupError, TypeError, MemoryError) as error:
         raise InputError(f"{path} is not a whole Touchstone file ({error}).") from error
     remarks = [(0, line) for line in re.findall(r"^ *!(.*=.*)", text, re.MULTILINE)]
-    if not len(network.f):
-        raise NoTableError(f"{path} holds no frequencies.", remarks)
+    table = Table(str(path), np.arange(len(network.f)), remarks=remarks, row_word="point")
+    if not len(table):
+        return table
     ports = list(np.ndindex(network.rank, network.rank))
     if network.rank == 2:  # Only two-ports are saved column by column.
         ports = [(into, out) for out, into in ports]
@@ -50,13 +51,11 @@ def read_touchstone(path: Path, text: str) -> Table:
     offered: dict[str, np.ndarray] = {}
     for name, values in responses.items():
         offered |= {key.removesuffix(" dB"): part for key, part in parts(name, values).items()}
-    require_within(path, len(offered) * len(network.f), "cells")
     saved = [name + part for name in responses for part in _SAVED_PARTS[network.format]]
     unit = network.frequency_unit.upper().replace("HZ", "Hz").replace("K", "k")
     columns = {f"frequency ({unit})": network.f / network.frequency_mult}
-    table = Table.of(path, columns | {name: offered[name] for name in saved} | offered, "point")
-    others = {c for c in table.columns[1:] if table.names[c] not in responses}
-    return replace(table, remarks=remarks, on_request=others)
+    table = table.extended(columns | {name: offered[name] for name in saved} | offered)
+    return replace(table, on_request={c for c in table.columns[1:] if " " in table.names[c]})
 
 
 def read_jcamp(path: Path, text: str) -> Table:
@@ -80,5 +79,6 @@ def read_jcamp(path: Path, text: str) -> Table:
         raise InputError(f"{path} holds no spectrum of x and y, or several. Export one.")
     columns = {f"{a} ({spectra[0].get(a + 'units', '')})": spectra[0][a] for a in "xy"}
     # The standard's own labels, such as MAXY, describe the spectrum and not the design.
-    remarks = re.findall(r"(?im)(?:^##\$|^##TITLE *=|\$\$)(.*=.*)", text)
-    return replace(Table.of(path, columns, "point"), remarks=[(0, line) for line in remarks])
+    remarks = [(0, line) for line in re.findall(r"(?im)(?:^##\$|^##TITLE *=|\$\$)(.*=.*)", text)]
+    points = np.arange(len(spectra[0]["y"]))
+    return Table(str(path), points, remarks=remarks, row_word="point").extended(columns)

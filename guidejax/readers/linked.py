@@ -1,4 +1,4 @@
-"""A table of parameters whose curves are elsewhere: one file a run, or a second table."""
+"""Runs whose curves are in files of their own, or in a second table."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,21 +8,20 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from guidejax.errors import InputError
 from guidejax.readers.cells import NUMBER
-from guidejax.readers.curves import AXIS, NO_CURVE, Curve, curve_in, is_counter, read_curve, unit_of
-from guidejax.readers.finder import FileOptions, read_table
-from guidejax.readers.layout import Choices, Runs
+from guidejax.readers.curves import AXIS, NO_CURVE, curve_in, is_counter, read_curve
+from guidejax.readers.finder import FileOptions, find_table
+from guidejax.readers.layout import Choices, Curves, Runs
 from guidejax.readers.limits import LIMITS, require_within
 from guidejax.readers.long import read_long, run_columns
 from guidejax.readers.messages import listed, option, warn
 from guidejax.readers.parameters import ID, file_columns
 from guidejax.readers.statements import statements, subject
 from guidejax.readers.sweeps import with_stated
-from guidejax.readers.table import Column, NoTableError, Remarks, Table
-from guidejax.readers.wide import is_wide, rows_as_curves
+from guidejax.readers.table import Column, Table
+from guidejax.readers.wide import is_wide, read_wide
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".rpt", ".out", ".asc", ".xy", ".prn", ".xlsx"}
 SUFFIXES |= {".xls", ".xlsm", ".ods", ".jdx", ".dx", ".jcamp", ".ts"}
@@ -34,13 +33,10 @@ _PARAMETER_TABLE = re.compile(r"\D*(param|design|doe|input|runs|samples|manifest
 def _files(folder: Path, suffixes: set[str] = SUFFIXES) -> list[Path]:
     """The data files in a folder, two levels down. If no suffix is a known one, all are."""
     found = (path for depth in ("*", "*/*", "*/*/*") for path in folder.glob(depth))
-    paths = list(islice(found, LIMITS["files"] + 1))
+    paths = sorted(islice(found, LIMITS["files"] + 1))
     require_within(folder, len(paths), "files")
-    paths = [
-        path
-        for path in sorted(paths)
-        if path.is_file() and not any(map(_IGNORED.match, path.relative_to(folder).parts))
-    ]
+    shown = (p for p in paths if not any(map(_IGNORED.match, p.relative_to(folder).parts)))
+    paths = list(filter(Path.is_file, shown))
     known = [path for path in paths if path.suffix.lower() in suffixes]
     return known if known[1:] else paths
 
@@ -57,19 +53,16 @@ def parameter_file(folder: Path) -> Path | None:
 def runs_in_files(folder: Path, choices: Choices, options: FileOptions) -> Runs:
     """A run from each file, whose own `name=value` text gives its parameters."""
     files = _files(folder)
-    names, curves, remarks = _read_files(folder, files, choices, options)
-    said = [statements("\t".join(text for _, text in lines)) for lines in remarks]
-    paths = np.array([path.relative_to(folder).as_posix() for path in files], object)
-    table = replace(Table.of(folder, {"file": paths}, "file"), remarks=remarks[0] if files else ())
-    table = with_stated(table, pd.DataFrame(said), np.arange(len(files)))
-    if not table.stated:
+    responses, headings = _read_files(folder, files, choices, options, are_alike=True)
+    table = Table(str(folder), np.arange(len(files)), row_word="file")
+    table = table.extended({"file": np.array([str(p.relative_to(folder)) for p in files], object)})
+    table = replace(table, remarks=list(enumerate(headings)))
+    if not (table := with_stated(table, list(map(statements, headings)), table.lines)).stated:
         raise InputError(
             f"Cannot tell which file in {folder} is the table of parameters, and the files state "
             f"none. Give that file, and the curves' folder with {option('curves')}."
         )
-    if len(names) > 1:
-        raise table.error(f"its files hold different responses: {listed(names)}. Keep one kind.")
-    return Runs(table, list(table.stated), "".join(names), curves)
+    return Runs(table, list(table.stated), responses)
 
 
 def curves_in_folder(
@@ -78,69 +71,86 @@ def curves_in_folder(
     """The runs' curves, from the files that one column names or numbers."""
     named = {Path(cell).suffix.lower() for c in file_columns(table) for cell in table.text(c)}
     files = [path for path in _files(folder, SUFFIXES | named) if not path.samefile(own_path)]
-    paths = [path.relative_to(folder) for path in files]
     spellings = [
         (p.as_posix(), f"{folder.name}/{p.as_posix()}", p.name, p.stem, p.parent.name)
-        for p in paths
+        for p in (path.relative_to(folder) for path in files)
     ]
     matches = _match(table, choices.run, spellings, str(folder))
-    names, found, _ = _read_files(
-        folder, [files[m] for m in matches if m is not None], choices, options
-    )
-    in_turn = iter(found)
-    curves = [NO_CURVE if match is None else next(in_turn) for match in matches]
-    return Runs(table, choices.free(table), min(names, default=""), curves)
+    paths = [None if match is None else files[match] for match in matches]
+    return Runs(table, choices.free(table), _read_files(folder, paths, choices, options)[0])
 
 
 def _read_files(
-    folder: Path, files: list[Path], choices: Choices, options: FileOptions
-) -> tuple[set[str], list[Curve], list[Remarks]]:
-    """The names that the files give their response, and each file's curve and remarks."""
-    require_within(folder, sum(path.stat().st_size for path in files), "bytes")
-    names, curves, remarks = set(), [NO_CURVE] * len(files), []
-    first_units: dict[str, tuple[str, str]] = {}
-    for index, path in enumerate(files):
-        try:
-            table = read_table(path, **options)
-        except NoTableError as error:
-            remarks.append(error.remarks)
-            continue
-        numbers = (table.kinds == NUMBER.encode()).sum(1)
-        if (numbers >= min(2, len(table.names))).sum() < 2:  # Only settings or a message.
-            remarks.append(table.remarks)
-            continue
-        remarks.append([(line, text) for line, text in table.remarks if line <= table.lines[0]])
-        curves[index], columns = curve_in(table, choices.x, choices.y, choices.branch)
-        names.add(subject(table.name(columns[1])))
-        for axis, column in zip("xy", columns, strict=True):
-            unit = unit_of(table, column)
-            if unit and unit != (first := first_units.setdefault(axis, (unit, table.source)))[0]:
-                raise table.error(f"{axis} is in {unit}, but in {first[0]} in {first[1]}.")
-    return names, curves, remarks
+    folder: Path,
+    paths: Sequence[Path | None],
+    choices: Choices,
+    options: FileOptions,
+    are_alike: bool = False,
+) -> tuple[list[Curves | None], list[str]]:
+    """Each output's curves, if the files hold it, and the remarks above each file's data."""
+    require_within(folder, sum(path.stat().st_size for path in paths if path), "bytes")
+    responses: list[Curves | None] = [None] * len(choices.outputs)
+    headings, example = [], Table(str(folder), np.zeros(0))
+    for run, path in enumerate(paths):
+        table = find_table(path, options) if path else Table("", np.zeros(0))
+        numbers = np.sum([table.holds(column, NUMBER) for column in table.columns], axis=0)
+        has_points = np.sum(numbers >= min(2, len(table.names))) > 1  # Not just a message.
+        example, end = (table, table.lines[0]) if has_points else (example, np.inf)
+        headings.append("\t".join(text for line, text in table.remarks if line <= end))
+        for at, y in enumerate(choices.outputs):
+            if has_points and (y is None or table.matches(y)):
+                curve, (across, up) = curve_in(table, choices.x, y, choices.branch)
+                axes = subject(table.label(across)), subject(table.label(up))
+                response = responses[at] = responses[at] or Curves([NO_CURVE] * len(paths), axes)
+                _require_alike(table, axes, response.axes, are_alike)
+                response.runs[run] = curve
+    if not any(responses):
+        raise example.error(
+            f"found no curve. Its columns are {example.shown(example.columns) or 'none'}; choose "
+            f"among them with {option('outputs')}."
+        )
+    return responses, headings
+
+
+def _require_alike(table: Table, own: Sequence[str], first: Sequence[str], by_name: bool) -> None:
+    """A file must state the first file's units and, `by_name`, hold the same response."""
+    for axis, *titles in zip("xy", own, first, strict=True):
+        units = [unit for title in titles for unit in re.findall(r"[(\[]([^()\[\]]+)[)\]]$", title)]
+        if len({*units}) > 1:
+            raise table.error(f"{axis} is in {units[0]}, but in {units[1]} in the files before it.")
+    if by_name and own[1] != first[1]:
+        raise table.error(f"it holds {own[1]!r}, and other files {first[1]!r}. Keep one kind.")
 
 
 def curves_in_table(table: Table, other: Table, choices: Choices) -> Runs:
     """The runs' curves, from a table with one row a point, one row a run or one column a run."""
-    own = Choices(x=choices.x, y=choices.y, branch=choices.branch)
-    keys = run_columns(other, choices.run if choices.run in other.names else None)
+    inside = [y for y in choices.outputs if y is None or other.matches(y) or not table.matches(y)]
+    own = Choices(inside, choices.are_named, x=choices.x, branch=choices.branch)
+    keys = run_columns(other, choices.run if choices.run in other.names else None)[:1]
     if is_wide(other, list(other.columns)) and not other.named(AXIS, [0]) and own.x is None:
-        _, free, name, curves, _ = rows_as_curves(other, own._replace(response=own.y))
-        if not free and len(other) == len(table):
-            table.notes.append(f"The rows of {other.source} have no names: paired them in order.")
-            return Runs(table, choices.free(table), name, curves)
+        _, free, responses = read_wide(other, own._replace(parameters=[]))
         names = list(other.text(free[0])) if free else []
-    elif keys:
-        firsts, _, name, curves, _ = read_long(other, keys[:1], own)
-        names = list(firsts.text(keys[0]))
+    elif keys and (runs := read_long(other, keys, own)):
+        names, responses = list(runs.table.text(keys[0])), runs.responses
     else:
-        across = 0 if own.x is None else other.find(own.x, "x")
-        columns = [c for c in own.free(other) if c != across]
-        name, x, names = "", other.numbers(across), [other.names[c] for c in columns]
+        across = other.find(own.x or 0, "x")
+        columns, x = [c for c in own.free(other) if c != across], other.numbers(across)
         curves = [read_curve(x, other.numbers(c), own.branch, other.source) for c in columns]
-    matches = _match(table, choices.run, [(name,) for name in names], other.source)
-    return Runs(
-        table, choices.free(table), name, [NO_CURVE if m is None else curves[m] for m in matches]
-    )
+        names, responses = (
+            [other.names[c] for c in columns],
+            [Curves(curves, (other.label(across), ""))],
+        )
+    matches: Sequence[int | None] = range(len(table))
+    if names or len(other) != len(table):
+        matches = _match(table, choices.run, [(name,) for name in names], other.source)
+    else:
+        table.notes.append(f"The rows of {other.source} have no names: paired them in order.")
+    matched = {
+        str(y): each._replace(runs=[NO_CURVE if m is None else each.runs[m] for m in matches])
+        for y, each in zip(inside, responses, strict=False)
+        if each
+    }
+    return Runs(table, choices.free(table), [matched.get(str(y)) for y in choices.outputs])
 
 
 def _match(
@@ -151,46 +161,44 @@ def _match(
     for index, names in enumerate(spellings):
         for name in filter(None, names):
             by_name[name.casefold()].add(index)
-            for number in re.findall(r"\d{1,18}", re.sub(r"\.[a-zA-Z]\w*$", "", name))[-1:]:
-                by_number[str(int(number))].add(index)
+            for number in re.findall(r"\d{1,15}", re.sub(r"\.[a-zA-Z]\w*$", "", name))[-1:]:
+                by_number[float(number)].add(index)
 
     def claims(column: int) -> list[set[int]]:
         keys = [key.casefold().replace("\\", "/").removeprefix("./") for key in table.text(column)]
         found = [by_name.get(key) or by_name.get(key.rpartition("/")[2], set()) for key in keys]
         if not table.is_numeric(column) or any(found):
             return found
-        is_id = run is not None or table.named(ID, [column]) or is_counter(table.numbers(column))
-        numbers = (re.sub(r"^0+(?=\d)|\.0$", "", key) for key in keys)
+        numbers = table.numbers(column, skip=~table.holds(column, NUMBER))
+        is_id = run is not None or table.named(ID, [column]) or is_counter(numbers)
         return [by_number.get(number, set()) for number in numbers] if is_id else found
 
-    columns = list(table.columns) if run is None else [table.find(run, "run")]
-    found = {column: claims(column) for column in columns}
-    reach = {column: len({next(iter(c)) for c in found[column] if c}) for column in columns}
-    key = max(
-        columns, key=lambda c: (reach[c], not table.is_numeric(c), bool(table.named(ID, [c])))
-    )
-    if 2 * reach[key] < min(len(table), len(spellings)) or not reach[key]:
+    found = {column: claims(column) for column in table.given(run=run) or table.columns}
+    reach = {column: len({min(c) for c in found[column] if c}) for column in found}
+    key = max(found, key=lambda c: (reach[c], not table.is_numeric(c), bool(table.named(ID, [c]))))
+    if 2 * reach[key] < max(1, min(len(table), len(spellings))):
         examples = listed(names[0] for names in spellings) or "it has none"
         raise table.error(
             f"no column names the curves in {source}: {examples}. "
             f"Add a column of their names or numbers, and give it with {option('run')}."
         )
-    matches = [next(iter(claim), None) for claim in found[key]]
+    matches = [min(claim, default=None) for claim in found[key]]
     uses = Counter(matches)
-    for row, claim in enumerate(found[key]):
-        if len(claim) > 1 or (claim and uses[matches[row]] > 1):
-            raise table.error(
-                f"{table.cells[row, key]!r} does not name one curve of its own in {source}. Add a "
-                f"column of file names, and give it with {option('run')}.",
-                row,
-            )
+    if unclear := [
+        row for row, c in enumerate(found[key]) if c and (len(c), uses[min(c)]) != (1, 1)
+    ]:
+        raise table.error(
+            f"{table.cells[key][unclear[0]]!r} does not name one curve of its own in {source}. "
+            f"Add a column of file names, and give it with {option('run')}.",
+            unclear[0],
+        )
     spare = [names[0] for index, names in enumerate(spellings) if index not in uses]
     if spare and None in uses and table.is_numeric(key):
-        ids, numbers = np.unique(table.numbers(key)), np.unique([int(n) for n in by_number])
+        ids, numbers = np.unique(table.numbers(key)), sorted(by_number)
         if len(ids) == len(numbers) and np.ptp(ids - numbers) == 0:
             raise table.error(
                 f"{table.shown([key])} counts from {ids[0]:g}, but the curves in {source} count "
-                f"from {numbers[0]}. Number them alike."
+                f"from {numbers[0]:g}. Number them alike."
             )
     if spare:
         warn(table.notes, f"Left out {len(spare):,} curve(s) that no run names: {listed(spare)}.")

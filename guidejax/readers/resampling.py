@@ -56,6 +56,8 @@ def on_one_grid(
     for run, (x, y) in points.items():
         covered = (grid >= x[0] - slack) & (grid <= x[-1] + slack)
         responses[run] = np.where(covered, np.interp(grid, x, y), np.nan if fill is None else fill)
+    if np.isnan(responses).any(1).all():
+        raise InputError(f"{source}: no run has a curve from {grid[0]:g} to {grid[-1]:g}.")
     return grid, responses
 
 

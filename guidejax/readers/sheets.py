@@ -6,12 +6,13 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterator
+from bisect import bisect
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from statistics import mode
+from typing import Any, NamedTuple
 
 import python_calamine as calamine
 from charset_normalizer import from_bytes
@@ -38,6 +39,14 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
     kinds: str  # One letter a cell, up to the last that is not blank.
+
+    @property
+    def numbers(self) -> list[str]:
+        return [cell for cell, kind in zip(self.cells, self.kinds, strict=False) if kind == NUMBER]
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.kinds.lstrip(BLANK)[0] == TEXT
 
 
 class Sheet(NamedTuple):
@@ -88,7 +97,6 @@ def _decode(path: Path, data: bytes, encoding: str | None) -> str:
 
 
 def _text_sheet(path: Path, text: str, separator: str | None) -> Sheet:
-    require_within(path, max(map(text.count, "\t;|")), "cells")
     lines = text.split("\n")
     sample = lines[:: 1 + len(lines) // SAMPLED_LINES | 1] + lines[1:3]
     sample = [line[:500] for line in sample if line.strip()]
@@ -97,11 +105,9 @@ def _text_sheet(path: Path, text: str, separator: str | None) -> Sheet:
         raise InputError(f"{option('separator')} takes one character, 'tab' or 'space'.")
     separator = separator or _find_separator(sample)
     if separator == " ":
-        records = _split_at_spaces(path, lines)
-    else:
-        require_within(path, text.count(separator), "cells")
-        records = _split_at(path, lines, separator)
-    return Sheet(str(path), _rows(path, records), separator)
+        return Sheet(str(path), _rows(path, enumerate(_split_at_spaces(lines), 1)), separator)
+    require_within(path, text.count(separator), "cells")
+    return Sheet(str(path), _rows(path, _split_at(path, lines, separator)), separator)
 
 
 def _find_separator(sample: list[str]) -> str:
@@ -123,7 +129,7 @@ def _find_separator(sample: list[str]) -> str:
     return next(s for s, value in scores.items() if value >= max(scores.values()) / 2)
 
 
-def _csv(lines: Iterator[str] | list[str], separator: str) -> "csv._reader":  # type: ignore[name-defined]
+def _csv(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
@@ -137,34 +143,26 @@ def _split_at(path: Path, lines: list[str], separator: str) -> Iterator[tuple[in
         line = reader.line_num + 1
 
 
-def _split_at_spaces(path: Path, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    widths = Counter(len(line.split()) for line in lines if line.strip())
-    require_within(path, sum(width * count for width, count in widths.items()), "cells")
-    width = max(widths, key=widths.__getitem__, default=0)
-    for number, (line, below) in enumerate(pairwise([*lines, ""]), 1):
+def _split_at_spaces(lines: list[str]) -> Iterator[list[str]]:
+    """Names may hold single spaces, where dashes below, wider gaps or quotes set them apart."""
+    width = mode([len(line.split()) for line in lines if line.strip()] or [0])
+    for line, below in pairwise([*lines, ""]):
         cells = line.split()
         is_comment = line.lstrip().startswith(("#", "%")) and not all(map(is_unit, cells))
         if len(cells) != width or '"' in line or is_comment:
-            # Names may hold single spaces, where wider gaps or quotes set them apart.
             spaced = re.split(r"\s{2,}|\t", re.sub(r"^([#%]+)\s+", r"\1 ", line.strip()))
             words = spaced if len(spaced) == width else _WORD.findall(line.strip())
             cells = [word.strip('"') for word in words]
-        if _RULED.fullmatch(below) and len(cells) > len(_rules(below)):
-            cells = _above_rules(line, _rules(below)) or cells
-        yield number, cells
-
-
-def _rules(line: str) -> list[tuple[int, int]]:
-    return [rule.span() for rule in re.finditer("[-=_]+", line)]
-
-
-def _above_rules(line: str, rules: list[tuple[int, int]]) -> list[str]:
-    """The names in a header, each made of the words that stand above one run of dashes."""
-    names: list[list[str]] = [[] for _ in rules]
-    for word in re.finditer(r"\S+", line):
-        overlaps = [min(word.end(), end) - max(word.start(), start) for start, end in rules]
-        names[overlaps.index(max(overlaps))].append(word[0])
-    return [" ".join(words) for words in names] if all(names) else []
+        if len(cells) > width and _RULED.fullmatch(below):
+            starts = [rule.start() for rule in re.finditer("[-=_]+", below)][1:]
+            above = [
+                (bisect(starts, sum(word.span()) / 2), word[0])
+                for word in re.finditer(r"\S+", line)
+            ]
+            cells = [
+                " ".join(w for at, w in above if at == rule) for rule in range(len(starts) + 1)
+            ]
+        yield cells
 
 
 def _workbook_sheets(path: Path, data: bytes, choice: str | int | None) -> Iterator[Sheet]:

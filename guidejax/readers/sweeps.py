@@ -1,19 +1,19 @@
-"""Sweeps as simulators write them: `name=value` text becomes columns of an ordinary table."""
+"""Sweeps as simulators write them.
 
-from collections import Counter
-from contextlib import suppress
+A block, a column or a file of numbers comes with `name=value` text. Each name whose value varies
+becomes a column, which leaves an ordinary table.
+"""
+
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from guidejax.errors import InputError
-from guidejax.readers.cells import BLANK
 from guidejax.readers.curves import AXIS_WORD
 from guidejax.readers.layout import Choices
 from guidejax.readers.limits import require_within
 from guidejax.readers.messages import listed, option
-from guidejax.readers.quantities import to_one_unit
 from guidejax.readers.statements import statements, subject
 from guidejax.readers.table import Table, is_named
 from guidejax.readers.wide import is_wide
@@ -21,12 +21,12 @@ from guidejax.readers.wide import is_wide
 PLAIN_AXIS = rf"({AXIS_WORD}0?|f)( \w{{1,3}})?"  # With a unit at most: `cure time` is none.
 
 
-def with_stated(table: Table, values: pd.DataFrame, rows: np.ndarray) -> Table:
-    """The table and a column for each name whose value varies; `rows` index the `values`."""
+def with_stated(table: Table, stated: list[dict[str, str]], owners: np.ndarray) -> Table:
+    """The table and a column for each name that varies. Row i has `stated[owners[i]]`."""
     varied = {
-        str(name): column.fillna("").to_numpy(object)[rows]
-        for name, column in values.items()
-        if column.nunique() > 1 and name not in table.names
+        str(name): values.fillna("").to_numpy(object)[owners]
+        for name, values in pd.DataFrame(stated).items()
+        if values.nunique() > 1 and name not in table.names
     }
     whole = table.extended(varied)
     return replace(whole, stated=[*table.stated, *whole.columns[len(table.names) :]])
@@ -37,93 +37,80 @@ def with_block_parameters(table: Table) -> Table:
     said = [(line, statements(text)) for line, text in table.remarks]
     # What is not stated above the first block is some block's footer.
     names = {name for line, found in said if line < table.lines[0] for name in found}
-    blocks: list[dict[str, str]] = []
-    starts, lines, fresh = [-1], [], set[str]()
+    blocks: list[dict[str, str]] = [{}]
+    lines, fresh = [0], set[str]()
     for line, found in said:
-        if not (found := {name: value for name, value in found.items() if name in names}):
-            continue
-        start = int(np.searchsorted(table.lines, line))
-        if start != starts[-1] or fresh & found.keys():
-            blocks.append(dict(blocks[-1]) if blocks else {})  # An outer loop is stated once.
-            starts.append(start)
+        found = {name: value for name, value in found.items() if name in names}
+        has_rows = np.ptp(np.searchsorted(table.lines, [lines[-1], line]))
+        if found and (has_rows or fresh & found.keys()):
+            blocks.append(dict(blocks[-1]))  # An outer loop is stated once.
             lines.append(line)
             fresh = set()
         blocks[-1] |= found
         fresh |= found.keys()
-    owners = np.searchsorted(starts[1:], np.arange(len(table)), "right") - 1
-    values = pd.DataFrame(blocks)
-    if not blocks or values.iloc[np.unique(owners)].nunique().max() < 2:
+    owners = np.searchsorted(lines, table.lines, "right") - 1
+    if all(blocks[owner] == blocks[owners[0]] for owner in np.unique(owners)):
         return table
     empty = np.setdiff1d(np.arange(len(blocks)), owners)
-    padded = table.take(np.r_[: len(table), np.zeros(len(empty), int)])
-    padded.cells[len(table) :], padded.kinds[len(table) :] = "", BLANK
-    padded.lines[len(table) :] = np.array(lines)[empty]
-    return with_stated(padded, values, np.r_[owners, empty])
+    cells = [np.append(column, [""] * len(empty)) for column in table.cells]
+    table = replace(table, cells=cells, lines=np.append(table.lines, np.take(lines, empty)))
+    return with_stated(table, blocks, np.append(owners, empty))
 
 
 def with_column_parameters(table: Table, choices: Choices) -> tuple[Table, Choices]:
-    """Turn a table with one column a run, as in `loss - slot=1`, into one with a row a point."""
-    said = {c: found for c in table.columns if (found := statements(table.names[c]))}
+    """Stack the columns that are different runs, as `loss - slot=1` and `loss - slot=2` are."""
+    said = {column: statements(table.names[column]) for column in table.columns}
     uses = Counter(name for name, _ in {pair for found in said.values() for pair in found.items()})
-    names = dict.fromkeys(name for found in said.values() for name in found)
-    varied = [name for name in names if uses[name] > 1]
-    said = {c: found for c, found in said.items() if any(uses[name] > 1 for name in found)}
-    plain = [c for c in table.columns if c not in said and c not in table.on_request]
+    said = {c: {k: v for k, v in found.items() if uses[k] > 1} for c, found in said.items()}
+    plain = [c for c in table.columns if not said[c] and c not in table.on_request]
+    varied = list(dict.fromkeys(name for found in said.values() for name in found))
     if not varied or is_wide(table, plain):
         return table, choices
     x = _axis(table, plain, varied, choices)
-    if [x] == varied:  # The header holds x, so each row is a run.
-        return table, choices._replace(x=None)
-
-    subjects = {column: subject(table.names[column]) or "y" for column in said}
-    long = _stacked(table, plain, pd.DataFrame(said.values(), [*said], varied), subjects, x)
-    y = choices.y if choices.response is None else choices.response
-    is_name = isinstance(y, str) and not y.isdigit()  # An index counts the file's own columns.
-    wanted = {long.names[c] for c in long.matches(str(y)) if is_name and c in long.on_request}
-    if not wanted:
-        columns = {*said} - {*table.on_request} if y is None else table.select(y, "outputs")
-        wanted = {subjects[c] for c in columns if c in said}
-    if len(wanted) != 1:
-        raise table.error(
-            f"it holds {long.shown(long.on_request)}. Choose one with {option('outputs')}."
-        )
-    return long, choices._replace(x=x, y=wanted.pop(), response=None)
+    if [x] != varied:
+        table = _stacked(table, plain, {c: found for c, found in said.items() if found}, x)
+    return table, choices._replace(x=None if x in varied else x)
 
 
-def _stacked(
-    table: Table, plain: list[int], values: pd.DataFrame, subjects: dict[int, str], x: str
-) -> Table:
-    """The runs one below another. `values` has a row for each column that states something."""
-    require_within(table.source, values.size, "cells")
-    runs = values.groupby(list(values), sort=False, dropna=False).ngroup()
-    if len(twice := runs.index[pd.DataFrame({"run": runs, "of": subjects}).duplicated()]):
-        raise table.error(f"several columns are headed like {table.shown(twice[:1])}. Keep one.")
-    values, rows = values[~runs.duplicated()], np.arange(len(table))
-    names = list(dict.fromkeys(subjects.values()))
-    require_within(table.source, len(values) * len(rows) * (len(plain) + len(names)), "cells")
-    long = table.take(np.tile(rows, len(values)), plain)
-    long = replace(long, stated=[c for c in long.columns if long.name(c) != x])
-    long = with_stated(long, values, np.arange(len(values)).repeat(len(rows)))
-    if x in values:
-        to_one_unit(long, across := long.names.index(x))
-        long = replace(long, stated=[c for c in long.stated if c != across])
-    places = {name: len(long.names) + at for at, name in enumerate(names)}
-    long = long.extended(dict.fromkeys(names, np.full(len(long), np.nan)))
-    for column, run in runs.items():
-        place = rows + run * len(rows), places[subjects[column]]
-        long.cells[place], long.kinds[place] = table.cells[:, column], table.kinds[:, column]
-    return replace(long, on_request=list(places.values()))
+def _stacked(table: Table, plain: list[int], said: dict[int, dict[str, str]], x: str) -> Table:
+    """The runs one below another. If x is among the stated names, it stays in the header."""
+    runs: dict[tuple, dict[str, int]] = defaultdict(dict)
+    for column, stated in said.items():
+        point = f" {x}='{stated.pop(x)}'" if x in stated else ""
+        run = runs[tuple(stated.items())]
+        if run.setdefault((subject(table.names[column]) or "y") + point, column) != column:
+            raise table.error(f"several columns are headed like {table.shown([column])}. Keep one.")
+    sources = {table.names[column]: column for column in plain}
+    wholes = [sources | run for run in runs.values()]
+    origins = {name: column for run in wholes for name, column in run.items()}
+    require_within(table.source, len(runs) * len(table) * len(origins), "cells")
+    blank = np.full(len(table), "", object)
+    cells = [
+        [table.cells[run[name]] if name in run else blank for run in wholes] for name in origins
+    ]
+    parts = {at for at, column in enumerate(origins.values()) if column in table.on_request}
+    responses = range(len(sources), len(origins))
+    stacked = replace(
+        table,
+        lines=np.tile(table.lines, len(runs)),
+        names=list(origins),
+        cells=list(map(np.concatenate, cells)),
+        units={at: table.units.get(column, "") for at, column in enumerate(origins.values())},
+        stated=[at for at, name in enumerate(sources) if name != x],
+        # Of several responses, none may pass for a parameter.
+        on_request=responses if x in sources and len(responses) > len(parts) + 1 else parts,
+    )
+    return with_stated(stacked, list(map(dict, runs)), np.arange(len(runs)).repeat(len(table)))
 
 
 def _axis(table: Table, plain: list[int], varied: list[str], choices: Choices) -> str:
     """The name of x, which is either a column or one of the names that vary along the header."""
     if choices.x is not None:
         stated = [name for name in varied if name.casefold() == str(choices.x).casefold()]
-        return stated[0] if stated else table.name(table.find(choices.x, "x"))
-    taken = []
-    with suppress(InputError):  # The parameters may be among the stated names.
-        taken = choices.chosen(table)
-    columns = [table.name(c) for c in plain if table.is_numeric(c) and c not in taken]
+        return stated[0] if stated else table.names[table.find(choices.x, "x")]
+    # The parameters may be among the stated names, which are not columns yet.
+    taken = choices.chosen(table.extended(dict.fromkeys(varied, table.lines)))
+    columns = [table.names[c] for c in plain if table.is_numeric(c) and c not in taken]
     if len(named := [name for name in columns + varied if is_named(name, PLAIN_AXIS)]) == 1:
         return named[0]
     if len(varied) == 1 and (len(columns) != 1 or (varied == ["t"] and not named)):

@@ -44,7 +44,7 @@ def read_targets(
             "found no header. Head the curve's columns with their x, and set that row apart by a "
             "column headed `name`."
         )
-    columns, grid = curve_columns(table, list(table.columns), response)
+    _, _, columns, grid = curve_columns(table, list(table.columns), response)
     width = band_column(table, columns)
     others = sorted({*table.columns} - {width, *columns, *table.on_request})
     naming = _naming(table, others) if name is None else table.find(name, "name")

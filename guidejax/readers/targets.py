@@ -169,9 +169,8 @@ def _bounds(table: Table, taken: list[int | None], is_band_known: bool) -> list[
 
 
 def tolerances(table: Table, column: int) -> Float[np.ndarray, " m"]:
-    heading = table.names[column] + table.units[column]
-    others = "".join(table.names + table.units).count("%") - heading.count("%")
-    if "%" in "".join(table.cells[:, column]) or ("%" in heading and not others):
+    in_per_cent = [c for c in table.columns if "%" in table.label(c)]
+    if "%" in "".join(table.cells[column]) or in_per_cent == [column]:
         raise table.error(
             f"{table.shown([column])} is in per cent, which could be of each point or of the peak. "
             f"Write it in the units of y, or give {option('tolerance')}."
@@ -214,10 +213,10 @@ def _between(
 def _sideways(table: Table, numeric: list[int], tolerance: Any) -> Target:
     """A row of x above a row of y, as when one run is copied from a wide table."""
     if len(table) == 1 and any(table.names):
-        columns, grid = curve_columns(table, list(table.columns), None)
+        _, _, columns, grid = curve_columns(table, list(table.columns), None)
         curve = np.array([table.numbers(column)[0] for column in columns])
         return _target(table, curve, tolerance, grid)
-    if not any(table.names) and (table.kinds[:, numeric] == NUMBER.encode()).all():
+    if not any(table.names) and all(table.holds(column, NUMBER).all() for column in numeric):
         values = np.array([table.numbers(column) for column in numeric]).T
         return _target(table, values[-1], tolerance, values[0] if len(table) == 2 else None)
     raise table.error(

@@ -1,198 +1,205 @@
-"""Tables with one row a run: which columns are the curve, and the grid that their names give."""
+"""Tables with one row a run: which columns are a curve, and the grid that their names give."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from guidejax.readers.cells import NUMBER, kinds
+from guidejax.problem.responses import UNNAMED
+from guidejax.readers.cells import NUMBER, UNIT, kinds
 from guidejax.readers.curves import RESPONSE, is_counter, read_curve
-from guidejax.readers.layout import Choices, Runs
+from guidejax.readers.layout import Choices, Curves, Runs
 from guidejax.readers.messages import option
-from guidejax.readers.parameters import ID, likely_parameters
-from guidejax.readers.quantities import quantities
-from guidejax.readers.statements import statements, subject
+from guidejax.readers.parameters import ID, why_not_parameters
+from guidejax.readers.statements import quantities, split_units, statements, subject
 from guidejax.readers.table import Columns, Table, is_named, plain_name
 
 FEWEST_COUNTED = 6  # Fewer columns such as thickness_1, thickness_2 are parameters.
 
 _NUMBER = re.compile(r"([-−]?\d+(?:[.,p]\d+)?(?:e[-+]?\d+)?)")
+_UNIT_AND_REST = re.compile(rf"(?: ?({UNIT})(?![^\W_]))?(.*)")
 
-Family = tuple[list[int], Float[np.ndarray, " k"]]
+
+class Family(NamedTuple):
+    """Columns whose names differ only in a number, in the order of those numbers."""
+
+    name: str
+    axis: str  # What the names say of the number, such as its unit.
+    columns: list[int]
+    grid: Float[np.ndarray, " k"]
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether the numbers are values of x, and do not merely count the columns."""
+        return bool(self.axis or not self.name or (self.columns[2:] and not is_counter(self.grid)))
+
+    @property
+    def could_be_curve(self) -> bool:
+        fewest = 3 if is_named(self.name, RESPONSE) else FEWEST_COUNTED
+        return self.is_grid or len(self.columns) >= fewest
 
 
-def families(table: Table, columns: Iterable[int]) -> dict[str, Family]:
-    """Columns whose names differ only in a number, under the pattern that they share."""
-    members: dict[str, dict[int, str]] = defaultdict(dict)
+def families(table: Table, columns: Iterable[int]) -> list[Family]:
+    members: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    for column, name, axis, value in _headings(table, columns):
+        members[name, axis][column] = value
+    found = []
+    for (name, axis), texts in members.items():
+        if len(texts) > 1 and (split := split_units([*texts.values()])):
+            grid, unit = quantities(table, split, "the header")
+            order = np.argsort(grid, kind="stable")
+            axis = f"{axis or 'x'} ({unit})" if unit else axis
+            found.append(Family(name, axis, np.array([*texts])[order].tolist(), grid[order]))
+    return [family for family in found if np.ptp(family.grid)]
+
+
+def _headings(table: Table, columns: Iterable[int]) -> Iterator[tuple[int, str, str, str]]:
+    """Names as `name=value` text: `p freq=5` gives p, freq and 5, and `F_5` gives F, "" and 5."""
     alike: dict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
     for column in columns:
         name = table.names[column]
         if kinds([name]) == NUMBER:
-            members["*"][column] = name
-        elif said := statements(name):
-            for key, value in said.items():
-                members[f"{subject(name)} {key}=*".strip()][column] = value
+            yield column, "", "", re.sub(r"[^-−+.,\deE]", "", name)
+        elif stated := statements(name):
+            yield from ((column, subject(name), key, value) for key, value in stated.items())
         else:
-            pieces = _NUMBER.split(name.casefold())  # Text and numbers in turn.
-            alike[tuple(pieces[::2])][column] = pieces
+            pieces = _NUMBER.split(name)  # Text and numbers in turn.
+            alike[tuple(map(str.casefold, pieces[::2]))][column] = pieces
     for names in alike.values():
-        varied = [
-            at for at, pieces in enumerate(zip(*names.values(), strict=True)) if len({*pieces}) > 1
-        ]
-        for at in varied[-1:]:
-            has_hyphen = all(p[at - 1][-1:].isalnum() and p[at][0] == "-" for p in names.values())
-            for column, pieces in names.items():
+        places = list(zip(*names.values(), strict=True))
+        for at in [at for at in range(1, len(places), 2) if len({*places[at]}) > 1][-1:]:
+            has_hyphen = places[at - 1][0][-1:].isalnum() and all(n[0] == "-" for n in places[at])
+            for column, own in names.items():
+                pieces = [piece if i % 2 else places[i][0] for i, piece in enumerate(own)]
+                unit, rest = _UNIT_AND_REST.findall("".join(pieces[at + 1 :]))[0]
+                name = ("".join(pieces[:at]).rstrip("_ ") + rest).replace("()", "").strip("_ ")
                 number = pieces[at][has_hyphen:].replace("p", ".")  # As in stress-1 and s0p5.
-                members["".join([*pieces[:at], "*", *pieces[at + 1 :]])][column] = number
-    found = {}
-    for pattern, texts in members.items():
-        values = list(texts.values())
-        if "=*" not in pattern and len(values) > 1:
-            found[pattern] = list(texts), np.array(table.parse(values, "the header"))
-        elif len({*values}) > 1 and (grid := quantities(table, values, pattern, [])) is not None:
-            found[pattern] = list(texts), grid
-    return found
+                yield column, name, "", f"{number} {unit}".strip()
 
 
-def is_grid(pattern: str, family: Family) -> bool:
-    """Whether the numbers are values of x, and do not merely count the columns."""
-    return (
-        pattern == "*"
-        or "=" in pattern
-        or (len(family[0]) > 2 and not is_counter(np.sort(family[1])))
-    )
-
-
-def could_be_curve(pattern: str, family: Family) -> bool:
-    fewest = 3 if _is_response(pattern) else FEWEST_COUNTED
-    return is_grid(pattern, family) or len(family[0]) >= fewest
-
-
-def _is_response(pattern: str) -> bool:
-    return is_named(pattern, RESPONSE)
+def by_prefix(table: Table, prefix: object) -> Family | None:
+    """The family of this name, unless a column has it. Bare numbers are called `y`."""
+    if not isinstance(prefix, str) or prefix in table.names:
+        return None
+    found = families(table, table.columns)
+    for spelling in (str, str.casefold, plain_name):
+        if len(named := [f for f in found if spelling(f.name or UNNAMED) == spelling(prefix)]) == 1:
+            return named[0]
+    return None
 
 
 def is_wide(table: Table, columns: list[int]) -> bool:
     """Whether some columns hold a curve that differs from row to row."""
     return any(
-        key == "*" or table.distinct(family[0][:: 1 + len(family[0]) // 20]) > len(table) / 2
-        for key, family in families(table, columns).items()
-        if could_be_curve(key, family)
+        not f.name or table.distinct(f.columns[:: 1 + len(f.columns) // 20]) > len(table) / 2
+        for f in families(table, columns)
+        if f.could_be_curve
     )
 
 
-def by_prefix(found: dict[str, Family], prefix: object) -> Family | None:
-    for spelling in (str.casefold, plain_name) if isinstance(prefix, str) else ():
-        wanted = spelling(str(prefix).replace("*", ""))
-        stems = {key: (key.replace("*", ""), re.sub(r" \S+=\*$", "", key)) for key in found}
-        named = [found[key] for key in found if wanted in map(spelling, stems[key])]
-        if len(named) == 1:
-            return named[0]
-    return None
-
-
 def curve_columns(table: Table, columns: list[int], response: Columns | None) -> Family:
-    """The curve's columns and grid: by prefix, by name, or where the header leaves no doubt."""
-    found = families(table, columns)
-    if response is not None:
-        if named := by_prefix(found | families(table, table.on_request), response):
-            return named
-        chosen = table.select(response, "response")
-        whole = [f for f in families(table, chosen).values() if len(f[0]) == len(chosen)]
-        if whole:
-            return whole[0]
-        if any("=" in table.names[column] for column in chosen):
-            raise table.error(f"cannot tell x from the settings in {table.shown(chosen[:2])}.")
-        table.notes.append("The curve's names give no x, so its points count from 0.")
-        return chosen, np.arange(len(chosen), dtype=float)
-    rivals = {key: family for key, family in found.items() if could_be_curve(key, family)}
-    if not rivals:
+    """A curve's columns: by prefix, by name, or where the header leaves no doubt."""
+    if response is None:
+        return _only_curve(table, columns)
+    if named := by_prefix(table, response):
+        return named
+    chosen = table.select(response, "response")
+    if whole := [f for f in families(table, chosen) if len(f.columns) == len(chosen)]:
+        return whole[0]
+    if any("=" in table.names[column] for column in chosen):
+        raise table.error(f"cannot tell x from the settings in {table.shown(chosen[:2])}.")
+    table.notes.append("The curve's names give no x, so its points count from 0.")
+    return Family("", "", chosen, np.arange(len(chosen), dtype=float))
+
+
+def _only_curve(table: Table, columns: list[int]) -> Family:
+    if not (curves := [family for family in families(table, columns) if family.could_be_curve]):
         raise table.error(
             f"found no curve among {table.shown(columns)}. In a table with one row a run, name its "
             f"columns or their prefix with {option('response')}; with one row a point, give "
             f"{option('x')} and {option('y')}; for one file a run, give their folder with "
             f"{option('curves')}."
         )
-    best = max(rivals, key=lambda key: (key == "*", len(rivals[key][0])))
-    curve, size = rivals[best][0], len(rivals[best][0])
-    for key, (others, values) in found.items():
-        if is_grid(key, (others, values)):  # D10, D50 and D90 beside a long curve are parameters.
-            is_clear = len(others) < min(FEWEST_COUNTED, size / 2)
-        elif is_grid(best, rivals[best]) or (_is_response(best) and not _is_response(key)):
-            is_clear = key not in rivals or len(others) != size
-        else:
-            is_clear = len(others) < 3 or (2 * len(others) <= size and others[0] < curve[0])
-        if key != best and not is_clear:
-            raise table.error(
-                f"the curve could start at any of {table.shown([curve[0], others[0]])}. Give its "
-                f"prefix or its first:last columns with {option('response')}, or name the "
-                f"{option('parameters')}."
-            )
-    return rivals[best]
+    best = max(curves, key=lambda family: (not family.name, len(family.columns)))
+    if any(_is_rival(family, best) for family in curves if family is not best):
+        raise table.error(
+            f"the curve could start at any of {table.shown(f.columns[0] for f in curves)}. Give "
+            f"its prefix or its first:last columns with {option('response')}, several curves with "
+            f"{option('outputs')}, or name the {option('parameters')}."
+        )
+    return best
+
+
+def _is_rival(other: Family, best: Family) -> bool:
+    """Whether the `other` columns could as well be the curve. D10, D50 and D90 are too few."""
+    count, size = len(other.columns), len(best.columns)
+    if other.is_grid:
+        return count >= min(FEWEST_COUNTED, size / 2)
+    if best.is_grid or is_named(best.name, RESPONSE) > is_named(other.name, RESPONSE):
+        return count == size
+    return 2 * count > size or other.columns[0] > best.columns[0]
 
 
 def read_wide(table: Table, choices: Choices) -> Runs:
-    """The runs, and the question that numbers on both sides of their curve raise."""
-    free = choices.free(table)
-    if choices.parameters is not None and choices.response is None and not is_wide(table, free):
-        ids = [column for column in table.named(ID) if table.names[column]]
-        choices = choices._replace(
-            response=[c for c in free if table.is_numeric(c) and c not in ids] or None
-        )
-    runs = rows_as_curves(table, choices)
-    if choices.parameters is None:
-        likely, start = likely_parameters(table, runs.candidates), min({*free} - {*runs.candidates})
-        after = [c for c in likely if c > start and table.is_numeric(c) and c not in table.stated]
-        if after and likely[0] < start:
-            raise table.error(
-                f"{table.shown(after)}, past the start of the curve, could be parameters or "
-                f"results. Name the parameters with {option('parameters')}."
-            )
-    return runs
-
-
-def rows_as_curves(table: Table, choices: Choices) -> Runs:
     """A curve from each row. Here `x` is the prefix of each run's own columns of x."""
-    columns, x = choices.free(table), choices.x
-    curve, grid = curve_columns(table, columns, choices.response)
-    free = {*columns} - {*curve}
-    found = families(table, columns)
-    for key, (others, values) in found.items():
-        is_curve = len(others) >= FEWEST_COUNTED and is_grid(key, (others, values))
-        is_twin = len(others) == len(curve) and np.array_equal(values, grid) and len(curve) > 2
-        if (is_curve or is_twin or {*others} & {*curve}) and (unused := sorted(free & {*others})):
+    free, outputs = choices.free(table), choices.outputs
+    if None in outputs and choices.parameters is not None and not is_wide(table, free):
+        outputs = [[c for c in free if table.is_numeric(c) and not table.named(ID, [c])] or None]
+    numbers = [[] if by_prefix(table, name) else table.matches(name) for name in outputs]
+    wanted = [
+        None if number else curve_columns(table, free, name)
+        for name, number in zip(outputs, numbers, strict=True)
+    ]
+    curves = [family for family in wanted if family]
+    taken = {column for own in [*numbers, *(f.columns for f in curves)] for column in own}
+    for other in families(table, free):
+        is_curve = other.is_grid and len(other.columns) >= FEWEST_COUNTED
+        is_twin = other.columns[2:] and any(np.array_equal(other.grid, f.grid) for f in curves)
+        if (is_curve or is_twin) and (unused := [c for c in other.columns if c not in taken]):
             table.notes.append(f"Not parameters, as they hold a curve: {table.shown(unused)}.")
-            free -= {*unused}
+            taken.update(unused)
+    free = [column for column in free if column not in taken]
+    if curves and choices.parameters is None:
+        _require_one_side(table, free, min(min(family.columns) for family in curves))
+    return Runs(table, free, [family and _curves(table, family, choices) for family in wanted])
+
+
+def _require_one_side(table: Table, free: list[int], start: int) -> None:
+    likely = [column for column, why in why_not_parameters(table, free).items() if not why]
+    after = [c for c in likely if c > start and table.is_numeric(c) and c not in table.stated]
+    if after and likely[0] < start:
+        raise table.error(
+            f"{table.shown(after)}, past the start of the curve, could be parameters or results. "
+            f"Name the parameters with {option('parameters')}, or the curve and the results with "
+            f"{option('outputs')}."
+        )
+
+
+def _curves(table: Table, family: Family, choices: Choices) -> Curves:
+    first, last, grid = family.columns[0], family.columns[-1], family.grid
     table.notes.append(
-        f"One row a run: the curve is {table.shown(curve[:1])} to {table.shown(curve[-1:])}."
+        f"One row a run: the curve is {table.shown([first])} to {table.shown([last])}."
     )
-    order = np.argsort(grid, kind="stable")
-    grid = grid[order]
     if (repeats := np.diff(grid) == 0).any():
         raise table.error(
             f"the header holds {grid[1:][repeats][0]:g} more than once. Give one curve's "
             f"first:last columns, by 0-based index, with {option('response')}."
         )
-    ys = _values(table, [curve[at] for at in order])
-    pattern = next((key for key, (members, _) in found.items() if curve[0] in members), "")
-    name = re.sub(r" \S+=\*$|[_ ]?\*", "", pattern)
-    if x is None:
-        return Runs(table, sorted(free), name, [(grid, y) for y in ys])
-    across, counts = by_prefix(found, x) or ([], grid[:0])
-    if not np.array_equal(np.sort(counts), grid):
-        raise table.error(f"the columns of {option('x')}, {x!r}, do not pair with the curve's.")
-    xs = _values(table, [across[at] for at in np.argsort(counts)])
-    sources = (f"{table.source}, line {line}" for line in table.lines)
-    curves = [read_curve(a, b, choices.branch, s) for a, b, s in zip(xs, ys, sources, strict=True)]
-    return Runs(table, sorted(free), name, curves)
+    ys, title = _values(table, family.columns), table.label(last, family.name)
+    if choices.x is None or plain_name(str(choices.x)) == plain_name(family.axis):
+        return Curves([(grid, y) for y in ys], (family.axis, title))
+    if not (across := by_prefix(table, choices.x)) or not np.array_equal(across.grid, grid):
+        raise table.error(f"the columns of {option('x')} do not pair with the curve's.")
+    rows = zip(_values(table, across.columns), ys, table.lines, strict=True)
+    curves = [read_curve(x, y, choices.branch, f"{table.source}, line {n}") for x, y, n in rows]
+    return Curves(curves, (table.label(across.columns[0], across.name), title))
 
 
 def _values(table: Table, columns: list[int]) -> Float[np.ndarray, "n k"]:
     """A failed run may hold a message in place of its curve."""
-    has_curve = (table.kinds[:, columns] == NUMBER.encode()).any(1)
-    has_curve |= not has_curve.any()  # Then the cells themselves are at fault.
-    runs, values = table.take(has_curve), np.full((len(table), len(columns)), np.nan)
-    values[has_curve] = np.stack([runs.numbers(column) for column in columns], axis=1)
-    return values
+    has_curve = np.any([table.holds(column, NUMBER) for column in columns], axis=0)
+    messages = ~has_curve & has_curve.any()  # If no run has a curve, the cells are at fault.
+    return np.stack([table.numbers(column, skip=messages) for column in columns], axis=1)

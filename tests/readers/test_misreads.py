@@ -148,20 +148,20 @@ def test_any_of_pythons_encodings_may_be_named(saved, encoding):
 @pytest.mark.parametrize(
     ("name", "labels", "options"),
     [
-        ("specimen", [f"S{n}" for n in range(8)], {}),
-        ("Sample ID", range(101, 109), {}),
-        ("melt", list("stuvwxyz"), {"groups": "melt"}),
+        ("specimen", [f"S{n}" for n in range(12)], {}),
+        ("Sample ID", range(101, 113), {}),
+        ("melt", list("opqrstuvwxyz"), {"groups": "melt"}),
     ],
 )
 @pytest.mark.parametrize("layout", ["wide", "long"])
 def test_a_specimens_runs_are_one_group(saved, name, labels, options, layout):
-    table = runs(**{name: np.repeat(labels, 3)}, temp=[-20, 20, 60])
+    table = runs(36, **{name: np.repeat(labels, 3)}, temp=[-20, 20, 60])
     if layout == "long":
         table = table.melt([name, "temp", "a"], var_name="strain", value_name="stress")
         options = {"groups": name}
     data = read_dataset(saved(table.to_csv(index=False)), **options)
     assert list(data.designs) == ["temp", "a"]
-    assert data.groups.tolist() == np.repeat(range(8), 3).tolist()
+    assert data.groups.tolist() == np.repeat(range(12), 3).tolist()
 
 
 def test_numbers_that_count_each_designs_repeats_are_no_groups(saved):

@@ -230,10 +230,7 @@ def test_outputs_takes_one_response_in_any_layout(saved):
         "a,F_0,F_1,F_3,u_0,u_1,u_3,mass\n1,1,2,3,4,5,6,9\n2,2,3,4,5,6,8,7\n4,0,1,1,2,2,3,5\n"
     )
     assert read_dataset(path, outputs=["u"], parameters="a").responses[0].tolist() == [4, 5, 6]
-    assert read_dataset(path, outputs="mass").responses.tolist() == [[9], [7], [5]]
-    for several in (["F", "u"], "F,u"):
-        with pytest.raises(InputError, match="holds one response"):
-            read_dataset(path, outputs=several)
+    assert read_dataset(path, response="mass").responses.tolist() == [[9], [7], [5]]
 
 
 def test_x_is_the_first_column_of_a_sweep_with_several_responses(saved):
@@ -290,7 +287,7 @@ def test_jcamp(saved, rows):
         (JCAMP.format("500 10 ? 14"), "a.jdx", "cannot be read as JCAMP-DX"),
         (JCAMP.replace("=6", "=6000000000"), "a.jdx", "the limit is"),
         ("# GHz S DB R 50\n1 -1 0\n2 -1\n", "a.s1p", "not a whole Touchstone"),
-        ("# GHz S DB R 50\n", "a.s1p", "no frequencies"),
+        ("# GHz S DB R 50\n", "a.s1p", "no rows of data"),
         ("# GHz S DB R 50\n1 -1 0\n", "a.s9999p", "the limit is"),
     ],
 )
