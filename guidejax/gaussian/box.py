@@ -1,23 +1,24 @@
 """log P(lower ≤ Y ≤ upper), by randomised quasi-Monte Carlo on fixed points."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.special import ndtri
 
 from guidejax.errors import InputError, require_count
-from guidejax.gaussian.cholesky import argmax, factorise
+from guidejax.gaussian.cholesky import argmax, factorise_in_order
+from guidejax.gaussian.chunking import chunked_with_gradient
 from guidejax.gaussian.covariance import Covariance, Dense
-from guidejax.gaussian.genz import integrate
+from guidejax.gaussian.estimate import Estimate, integrate
 from guidejax.gaussian.interval import Interval
+from guidejax.gaussian.points import MAX_POINTS, default_points, sobol
 from guidejax.gaussian.tilting import minimax_tilt
 
 FAR = 1e6  # Standard deviations that stand in for infinity.
-MAX_POINTS = 2**20
+COPY_TOLERANCE_IN_EPSILONS = 4  # A correlation this near ±1 differs from it only by rounding.
 
 
 def box_log_probability(
@@ -26,9 +27,10 @@ def box_log_probability(
     mean: Float[ArrayLike, "#k"],
     covariance: Float[ArrayLike, "k k"],
     *,
-    points: int = 512,
+    points: int | None = None,
     pivots: int | None = None,
-) -> Float[Array, ""]:
+    return_error: bool = False,
+) -> Any:
     """log P(lower ≤ Y ≤ upper) for Y ~ N(mean, covariance), under `jit`, `vmap` and `grad`.
 
     The result is a deterministic function of its arguments, computed in their precision. Bounds
@@ -36,9 +38,13 @@ def box_log_probability(
 
     Args:
         points: Quasi-random points. The error falls a little faster than one over their root.
+            `None` takes 512 for up to 128 pivots, and more with more, up to 8,192.
         pivots: How many variables to integrate jointly; the rest count as independent given those.
             `None` takes all, which is right for any covariance. Fewer are faster, and are right
             once they leave little correlation, as on a smooth covariance.
+        return_error: Return log p and its standard error, which is also the relative error of p.
+            It covers too few points, but not too few pivots, nor rounding. Above about 0.1, a few
+            points carry all the weight, and the true error may be far larger.
     """
     arrays: list[Any] = [jnp.asarray(array) for array in (lower, upper, mean, covariance)]
     *vectors, matrix = (array.astype(jnp.result_type(float, *arrays)) for array in arrays)
@@ -53,12 +59,24 @@ def box_log_probability(
             f"lower, upper, mean and covariance must have shapes (k,), (k,), (k,) and (k, k), "
             f"not {shapes}. For a batch, use jax.vmap."
         )
+    pivots = size if pivots is None else pivots
+    require_count("pivots", pivots, 0)
+    points = default_points(min(int(pivots), size)) if points is None else points
     require_count("points", points, 1, MAX_POINTS)
-    require_count("pivots", size if pivots is None else pivots, 0)
     low, high, centre = (jnp.broadcast_to(vector, (size,)) for vector in vectors)
-    return log_probability(
-        low - centre, high - centre, Dense(matrix), points=points, pivots=pivots, tilted=True
-    )
+    estimate = _dense_estimate(low - centre, high - centre, matrix, points, pivots)
+    return estimate if return_error else estimate.log_probability
+
+
+@partial(jax.jit, static_argnames=("points", "pivots"))
+def _dense_estimate(
+    lower: Array, upper: Array, matrix: Array, points: int, pivots: int
+) -> Estimate:
+    def estimate(lower: Array, upper: Array, matrix: Array) -> Estimate:
+        return _estimate(lower, upper, Dense(matrix), 0.0, points, pivots, tilted=True)
+
+    largest_array = len(lower) * max(points, len(lower))
+    return chunked_with_gradient(estimate, largest_array)(lower, upper, matrix)
 
 
 @partial(jax.jit, static_argnames=("points", "pivots", "tilted"))
@@ -73,67 +91,84 @@ def log_probability(
     tilted: bool = False,
     joined: Int[ArrayLike, ""] | None = None,
 ) -> Float[Array, ""]:
-    """The same for a centred Gaussian whose scale is log-normal, with `tails` the σ of its log.
+    """log P(lower ≤ Y / c ≤ upper), for Y ~ N(0, covariance) and log c ~ N(0, `tails`²).
 
-    Unless it is `tilted`, log p far out in a tail comes out about 1% too low, and sooner.
-    `joined` gives the value that fewer pivots would, without compiling for each number.
+    This is the form for the library's own loops, which check their input and size their batches.
+
+    Args:
+        points, pivots: As in `box_log_probability`.
+        tilted: Whether to tilt an improbable box. Without that the code compiles and runs sooner,
+            and log p far out in a tail comes out about 1% too low.
+        joined: Gives the value that so many pivots would, without compiling for each number.
     """
-    size = len(lower)
-    pivots = 0 if size == 1 else size if pivots is None else min(pivots, size)
-    variance = covariance.variance
-    certain = variance < jnp.finfo(lower.dtype).tiny
-    precision = jnp.where(certain, 0, jax.lax.rsqrt(jnp.where(certain, 1, variance)))
+    pivots = len(lower) if pivots is None else pivots
+    return _estimate(lower, upper, covariance, tails, points, pivots, tilted, joined)[0]
+
+
+def _estimate(
+    lower: Float[Array, " k"],
+    upper: Float[Array, " k"],
+    covariance: Covariance,
+    tails: Float[ArrayLike, ""],
+    points: int,
+    pivots: int,
+    tilted: bool,
+    joined: Int[ArrayLike, ""] | None = None,
+) -> Estimate:
+    """Standardise the box, order and factorise its variables, tilt them, and integrate."""
+    size, dtype, variance = len(lower), lower.dtype, covariance.variance
+    pivots = 0 if size == 1 else min(pivots, size)
+    certain = variance < jnp.finfo(dtype).tiny
+    inverse_std = jnp.where(certain, 0, jax.lax.rsqrt(jnp.where(certain, 1, variance)))
     empty = jnp.where(certain, (lower > 0) | (upper < 0), lower >= upper).any()
     invalid = (jnp.isnan(lower) | jnp.isnan(upper) | ~(variance >= 0)).any()
-    lower, upper = _standardise(lower, precision, -FAR), _standardise(upper, precision, FAR)
+    lower, upper = _standardise(lower, inverse_std, -FAR), _standardise(upper, inverse_std, FAR)
 
-    frozen, frozen_precision = jax.lax.stop_gradient((covariance, precision))
+    # The factor is not differentiated: `integrate` has its own derivative by `pivot_rows`.
+    fixed_covariance, fixed_inverse_std = jax.lax.stop_gradient((covariance, inverse_std))
 
-    def correlation(index: Array) -> Array:
-        return frozen.row(index) * frozen_precision[index] * frozen_precision
+    def correlation_row(index: Array) -> Array:
+        return fixed_covariance.row(index) * fixed_inverse_std[index] * fixed_inverse_std
 
     if isinstance(covariance, Dense):
-        tightest = argmax(-Interval.of(*jax.lax.stop_gradient((lower, upper))).log_mass)
-        lower, upper = _merge_twins(lower, upper, tightest, correlation(tightest))
-    factor = factorise(*jax.lax.stop_gradient((lower, upper)), correlation, pivots, joined)
-    rows = covariance.rows(factor.order) * precision[factor.order, None] * precision
-    cube = _sobol(points, pivots + 1)
-    shares = jnp.asarray(cube[:-1], lower.dtype)
-    stretch = jnp.exp(tails * jnp.asarray(ndtri(cube[-1]), lower.dtype))
-    tilt = jnp.zeros(pivots, lower.dtype)
-    if tilted and pivots > 1:
-        tilt = minimax_tilt(*jax.lax.stop_gradient((lower, upper)), factor)
-    value = integrate(lower, upper, rows, factor, shares, stretch, tilt)
-    return jnp.where(invalid, jnp.nan, jnp.where(empty, -jnp.inf, value))
+        tightest = argmax(abs(Interval.of(*jax.lax.stop_gradient((lower, upper))).log_mass))
+        lower, upper = _merge_copies(lower, upper, tightest, correlation_row(tightest))
+    fixed_bounds = jax.lax.stop_gradient((lower, upper))
+    factor = factorise_in_order(*fixed_bounds, correlation_row, pivots, joined)
+    chosen = factor.order[:pivots]
+    pivot_rows = covariance.rows(chosen) * inverse_std[chosen, None] * inverse_std
+    tilt = (
+        minimax_tilt(*fixed_bounds, factor) if tilted and pivots > 1 else jnp.zeros(pivots, dtype)
+    )
 
-
-def _standardise(bound: Array, precision: Array, unbounded: float) -> Array:
-    # Infinities go before the product, or its gradient is NaN.
-    finite = jnp.isfinite(bound) & (precision > 0)
-    return jnp.where(
-        finite, jnp.clip(jnp.where(finite, bound, 0) * precision, -FAR, FAR), unbounded
+    cube = sobol(points, pivots + 1)
+    uniforms = jnp.asarray(cube[:-1], dtype)
+    stretch = jnp.exp(tails * jnp.asarray(ndtri(cube[-1]), dtype))
+    value, error = integrate(lower, upper, pivot_rows, factor, uniforms, stretch, tilt)
+    return Estimate(
+        jnp.where(invalid, jnp.nan, jnp.where(empty, -jnp.inf, value)),
+        jnp.where(invalid, jnp.nan, jnp.where(empty, 0, error)),
     )
 
 
-def _merge_twins(
+def _standardise(bound: Array, inverse_std: Array, unbounded: float) -> Array:
+    """A bound in standard deviations, or `unbounded` if it is infinite or its variable certain."""
+    # Infinities go before the product, or its gradient is NaN.
+    finite = jnp.isfinite(bound) & (inverse_std > 0)
+    scaled = jnp.where(finite, bound, 0) * inverse_std
+    return jnp.where(finite, jnp.clip(scaled, -FAR, FAR), unbounded)
+
+
+def _merge_copies(
     lower: Array, upper: Array, index: Array, correlation: Array
 ) -> tuple[Array, Array]:
     """Fold the bounds of exact copies of one variable into its own, so that rank one is exact."""
-    twin = abs(correlation) >= 1 - 4 * jnp.finfo(lower.dtype).eps
-    low = jnp.where(twin, jnp.where(correlation > 0, lower, -upper), -FAR).max()
-    high = jnp.where(twin, jnp.where(correlation > 0, upper, -lower), FAR).min()
-    twin &= low < high
-    own = jnp.arange(len(lower)) == index
+    is_copy = abs(correlation) >= 1 - COPY_TOLERANCE_IN_EPSILONS * jnp.finfo(lower.dtype).eps
+    low = jnp.where(is_copy, jnp.where(correlation > 0, lower, -upper), -FAR).max()
+    high = jnp.where(is_copy, jnp.where(correlation > 0, upper, -lower), FAR).min()
+    merged = is_copy & (low < high)
+    is_original = jnp.arange(len(lower)) == index
     return (
-        jnp.where(twin, jnp.where(own, low, -FAR), lower),
-        jnp.where(twin, jnp.where(own, high, FAR), upper),
+        jnp.where(merged, jnp.where(is_original, low, -FAR), lower),
+        jnp.where(merged, jnp.where(is_original, high, FAR), upper),
     )
-
-
-@cache
-def _sobol(points: int, dimension: int) -> Float[np.ndarray, "dimension points"]:
-    """Scrambled Sobol points, unrelated between sizes. The last coordinate is the best spread."""
-    from scipy.stats import qmc
-
-    cube = qmc.Sobol(dimension, rng=points).random_base2((points - 1).bit_length())[:points]
-    return np.roll(cube.T, -1, axis=0).clip(1e-7, 1 - 1e-7)

@@ -11,15 +11,23 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from guidejax.gaussian.covariance import dot
-from guidejax.gaussian.interval import Interval
+from guidejax.gaussian.interval import Interval, at_least, at_most
 
-BASE_RISK = 0.02  # Lets variance decide among variables that are all but sure to lie inside.
+# Added to each −log mass, so that variance decides among variables all but sure to lie inside.
+BASE_RISK = 0.02
+# Added to the diagonal, to outweigh the rounding of a singular matrix whatever the order.
+JITTER_IN_EPSILONS = 32
+LEAST_JITTER = 1e-12
+
+
+CorrelationRow = Callable[[Int[Array, ""]], Float[Array, " k"]]
 
 
 class Factor(NamedTuple):
-    """Each variable is `loadings.T @ z`, plus its own normal times `scale`.
+    """k standardised variables as `loadings.T @ z + scale * e`, for standard normals z and e.
 
-    The pivots' own normals are `z`, in turn. A pivot's loading on its own is left out.
+    The e of the r pivots, in `order`, are z, so a pivot's loading on its own normal is left out.
+    The other variables count as independent given z.
     """
 
     order: Int[Array, " r"]
@@ -28,73 +36,138 @@ class Factor(NamedTuple):
     is_pivot: Bool[Array, " k"]
 
 
+class OrderedFactor(NamedTuple):
+    """The same factor with the pivots first and a row for each variable, as Genz's recursion needs.
+
+    Attributes:
+        order: Which of the caller's variables each one is. The other fields are in this order.
+        loadings: The Cholesky factor's first r columns, without their diagonal.
+        scale: Each variable's standard deviation, given the pivots before it.
+        typical_shift: `loadings @ z`, with each z in turn at its mean within its bounds.
+    """
+
+    order: Int[Array, " k"]
+    loadings: Float[Array, "k r"]
+    scale: Float[Array, " k"]
+    typical_shift: Float[Array, " k"]
+
+    @property
+    def pivots(self) -> int:
+        return self.loadings.shape[1]
+
+
 def factorise(
     lower: Float[Array, " k"],
     upper: Float[Array, " k"],
-    correlation: Callable[[Int[Array, ""]], Float[Array, " k"]],
+    correlation: CorrelationRow,
     pivots: int,
     joined: Int[ArrayLike, ""] | None = None,
 ) -> Factor:
-    """Take next the variable with the least mass in its bounds, given the pivots so far.
+    """The factor in the caller's order of variables. See `_eliminate` for the choice of pivots."""
+    return _eliminate(lower, upper, correlation, pivots, joined)[0]
 
+
+def factorise_in_order(
+    lower: Float[Array, " k"],
+    upper: Float[Array, " k"],
+    correlation: CorrelationRow,
+    pivots: int,
+    joined: Int[ArrayLike, ""] | None,
+) -> OrderedFactor:
+    """The factor with its pivots first."""
+    factor, shift = _eliminate(lower, upper, correlation, pivots, joined)
+    order = jnp.concatenate([factor.order, _others(factor.order, len(lower))])
+    return OrderedFactor(order, factor.loadings.T[order], factor.scale[order], shift[order])
+
+
+def _eliminate(
+    lower: Float[Array, " k"],
+    upper: Float[Array, " k"],
+    correlation: CorrelationRow,
+    pivots: int,
+    joined: Int[ArrayLike, ""] | None,
+) -> tuple[Factor, Float[Array, " k"]]:
+    """The factor, and each variable's typical shift.
+
+    The next pivot is the variable with the least mass in its bounds, given the pivots so far.
     The log mass is weighed by the variance that is left. Otherwise the pivots crowd around the
     tightest spot, explain little, and leave four times the error on smooth covariances.
     Pivots past the first `joined` get no loadings, and so count as independent like the rest.
     """
     size, dtype = len(lower), lower.dtype
-    # Enough to outweigh the rounding of a singular matrix, whatever the order.
-    jitter = max(32 * float(jnp.finfo(dtype).eps), 1e-12)
+    jitter = max(JITTER_IN_EPSILONS * float(jnp.finfo(dtype).eps), LEAST_JITTER)
+    zeros, columns = jnp.zeros(size, dtype), jnp.zeros((pivots, size), dtype)
+    if not pivots:
+        return Factor(jnp.zeros(0, int), columns, zeros + 1, zeros > 0), zeros
 
-    def step(state: PyTree, turn: Array) -> tuple[PyTree, Array]:
-        loadings, variance, mean, taken = state
+    def add_pivot(state: PyTree, turn: Array) -> tuple[PyTree, Array]:
+        columns, variance, shift, taken = state
         scale = jnp.sqrt(variance)
-        interval = Interval.of((lower - mean) / scale, (upper - mean) / scale)
-        urgency = (BASE_RISK - interval.log_mass) * variance
+        a, b = (lower - shift) / scale, (upper - shift) / scale
+        urgency = (BASE_RISK - Interval.of(a, b).log_mass) * variance
         pivot = argmax(jnp.where(taken, -1, urgency))
         taken |= jnp.arange(size) == pivot
-        column = (correlation(pivot) - dot(loadings[:, pivot], loadings)) / scale[pivot]
-        spent = taken if joined is None else taken | (turn >= joined)
-        column = jnp.where(spent, 0, jnp.clip(column, -scale, scale))
-        at_lower, at_upper = interval.densities()
-        mean += column * (at_lower - at_upper)[pivot]
-        variance = jnp.maximum(variance - column**2, jitter)
-        loadings = jax.lax.dynamic_update_index_in_dim(loadings, column, turn, 0)
-        return (loadings, variance, mean, taken), pivot
+        column = (correlation(pivot) - dot(columns[:, pivot], columns)) / scale[pivot]
+        independent = taken if joined is None else taken | (turn >= joined)
+        column = jnp.where(independent, 0, at_most(at_least(column, -scale), scale))
+        at_lower, at_upper = Interval.of(a[pivot], b[pivot]).densities()
+        shift += column * (at_lower - at_upper)
+        variance = at_least(variance - column**2, jitter)
+        columns = jax.lax.dynamic_update_index_in_dim(columns, column, turn, 0)
+        return (columns, variance, shift, taken), pivot
 
-    zeros = jnp.zeros(size, dtype)
-    state = jnp.zeros((pivots, size), dtype), zeros + 1 + jitter, zeros, zeros > 0
-    if not pivots:
-        return Factor(jnp.zeros(0, int), state[0], zeros + 1, state[3])
-    (loadings, variance, _, taken), order = jax.lax.scan(step, state, jnp.arange(pivots))
-    return Factor(order, loadings, jnp.sqrt(variance), taken)
+    start = columns, zeros + 1 + jitter, zeros, zeros > 0
+    (columns, variance, shift, taken), order = jax.lax.scan(add_pivot, start, jnp.arange(pivots))
+    return Factor(order, columns, jnp.sqrt(variance), taken), shift
 
 
 def argmax(values: Float[Array, " k"]) -> Int[Array, ""]:
-    """As two plain reductions, which XLA vectorises. Its own is ten times slower on a CPU."""
-    positions = jnp.arange(len(values), dtype=jnp.float32)
-    return jnp.where(values < values.max(), len(values) - 1, positions).min().astype(int)
+    """The index of the greatest value, which must not be negative. The first wins a near tie.
+
+    Positive floats order as their bits do, so each index rides in its value's last bits through
+    one plain maximum. XLA's own `argmax` is over ten times slower on a CPU.
+    """
+    index_bits = (1 << (len(values) - 1).bit_length()) - 1
+    bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
+    return ~((bits | index_bits) - jnp.arange(len(values), dtype=jnp.int32)).max() & index_bits
 
 
-def pull_back(
-    factor: Factor, loadings_bar: Float[Array, "r k"], scale_bar: Float[Array, " k"]
-) -> Float[Array, "r k"]:
-    """Turn derivatives by the factor into derivatives by the pivots' rows of the correlation."""
-    order, loadings, scale, is_pivot = factor
-    own = order[:, None] == jnp.arange(len(scale))
-    # The rest are `rows = triangle @ loadings`, with `scale² = 1 − |loadings|²`.
-    triangle = (loadings + own * scale)[:, order].T
+def _others(chosen: Int[Array, " r"], size: int) -> Int[Array, " k-r"]:
+    """The indices below `size` that are not chosen. Counting is quicker than sorting."""
+    others_before = chosen - (chosen < chosen[:, None]).sum(1)
+    rank = jnp.arange(size - len(chosen))
+    return rank + (others_before[:, None] <= rank).sum(0)
+
+
+def correlation_gradient(
+    factor: OrderedFactor, loadings_bar: Float[Array, "k r"], scale_bar: Float[Array, " k"]
+) -> Float[Array, "k r"]:
+    """Turn derivatives by the factor into derivatives by the correlation's first r columns.
+
+    `x_bar` is the derivative of the result by x. Let T be the pivots' triangle, with their scales
+    on its diagonal, and B the loadings of the rest. Those columns are T Tᵀ above C = B Tᵀ.
+
+    1. The rest have scale² = 1 − |B|² by rows, which adds −B scale_bar / scale to B_bar.
+    2. B = C T⁻ᵀ gives C_bar = B_bar T⁻¹, and adds −C_barᵀ B to T_bar.
+    3. The derivative by T Tᵀ is T⁻ᵀ P T⁻¹, as for any Cholesky factor, where P is the lower
+       triangle of Tᵀ T_bar with its diagonal halved.
+    """
+    r, loadings, scale = factor.pivots, factor.loadings, factor.scale
+    triangle = loadings[:r] + jnp.diag(scale[:r])
     inverse = _invert(triangle)
-    rest_bar = dot(inverse.T, jnp.where(is_pivot, 0, loadings_bar - loadings * scale_bar / scale))
-    triangle_bar = jnp.tril(loadings_bar[:, order].T, -1) + jnp.diag(scale_bar[order])
-    triangle_bar -= jnp.tril(dot(rest_bar, loadings.T))
-    inner = jnp.tril(dot(triangle.T, triangle_bar))
-    inner -= jnp.diag(jnp.diagonal(inner)) / 2
-    return rest_bar + dot(dot(inverse.T, dot(inner, inverse)), own.astype(scale.dtype))
+    rest_bar = dot((loadings_bar - loadings * (scale_bar / scale)[:, None])[r:], inverse)
+    triangle_bar = jnp.tril(loadings_bar[:r], -1) + jnp.diag(scale_bar[:r])
+    triangle_bar -= jnp.tril(dot(rest_bar.T, loadings[r:]))
+    product = dot(triangle.T, triangle_bar)
+    halved = (jnp.tril(product) + jnp.tril(product, -1)) / 2
+    return jnp.concatenate([dot(inverse.T, dot(halved, inverse)), rest_bar])
 
 
 def _invert(triangle: Float[Array, "r r"]) -> Float[Array, "r r"]:
-    def step(turn: Array, inverse: Array) -> Array:
-        row = (jnp.arange(len(triangle)) == turn) - dot(triangle[turn], inverse)
-        return jax.lax.dynamic_update_index_in_dim(inverse, row / triangle[turn, turn], turn, 0)
+    """The inverse of a lower triangle, by forward substitution."""
 
-    return jax.lax.fori_loop(0, len(triangle), step, jnp.zeros_like(triangle))
+    def add_row(index: Array, inverse: Array) -> Array:
+        row = (jnp.arange(len(triangle)) == index) - dot(triangle[index], inverse)
+        return jax.lax.dynamic_update_index_in_dim(inverse, row / triangle[index, index], index, 0)
+
+    return jax.lax.fori_loop(0, len(triangle), add_row, jnp.zeros_like(triangle))

@@ -1,4 +1,8 @@
-"""Covariances, by the few things that the integration asks of them."""
+"""Covariances, by the few things that the integration asks of them.
+
+Each gives its `variance`, a `row` or some `rows`, the whole `matrix`, that matrix `times` a vector,
+and itself `extended` by further variables that are weighted sums of its own.
+"""
 
 from collections.abc import Callable
 
@@ -40,7 +44,7 @@ class Dense(eqx.Module):
 
 
 class LowRank(eqx.Module):
-    """`factor.T @ factor + diag(noise)`, whose cost is linear in the number of points."""
+    """`factor.T @ factor + diag(noise)`, whose cost is linear in the number of variables."""
 
     factor: Float[Array, "rank k"]
     noise: Float[Array, " k"]

@@ -2,6 +2,7 @@
 
 JAX's own functions underflow or lose their gradient out there in float32, and evaluate several
 branches each. Two polynomials, fitted here to SciPy's float64 functions, replace them.
+Φ is the standard normal's distribution function, and φ its density.
 """
 
 import math
@@ -11,71 +12,88 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 Values = Float[Array, "..."]
 
-_LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
-_MILLS_KNEE = 4.0
-_DEPTHS = (math.sqrt(2 * math.log(2)), 400.0)  # The range of sqrt(-2 log p) that is fitted.
+ROOT_TWO_PI = math.sqrt(2 * math.pi)
+LEAST_WIDTH = 1e-30  # Keeps the logarithm of an empty interval's mass finite.
+# t = KNEE / (KNEE + x) maps x ≥ 0 onto (0, 1], where the scaled tail is nearly a polynomial.
+KNEE = 4.0
+# The range of √(−2 log p) over which the quantile is fitted: from the median to 400σ.
+QUANTILE_RANGE = (math.sqrt(2 * math.log(2)), 400.0)
+# By a float's size in bytes, the degrees at which each fit's error meets rounding.
+TAIL_DEGREE = {4: 9, 8: 22}
+QUANTILE_DEGREE = {4: 13, 8: 30}
 
 
 class Interval(NamedTuple):
-    """An interval, mirrored if need be so that its nearer end is `near` and `far <= -|near|`.
+    """An interval of the standard normal, mirrored if need be so that most of it lies below 0.
 
-    `below` and `mass` are Φ(far) and Φ(near) − Φ(far), both times exp(`depth`).
+    Probabilities are kept multiplied by exp(`log_scale`), so that none underflows.
+
+    Attributes:
+        mirrored: Whether the interval was mirrored.
+        far, near: Its lower and upper end after that.
+        log_scale: near²/2 if the whole interval lies below 0, and otherwise 0.
+        far_tail: Φ(far), scaled.
+        near_tail: Φ(−|near|), scaled.
+        mass: Φ(near) − Φ(far), scaled.
     """
 
-    mirrored: Array
+    mirrored: Bool[Array, "..."]
     far: Values
     near: Values
-    depth: Values
-    below: Values
-    above: Values
+    log_scale: Values
+    far_tail: Values
+    near_tail: Values
     mass: Values
 
     @classmethod
     def of(cls, lower: Values, upper: Values) -> "Interval":
         mirrored = lower + upper > 0
-        far, near = jnp.minimum(lower, -upper), jnp.minimum(upper, -lower)
-        edge = jnp.minimum(near, 0)
-        below = _mills(-far) * _exp((edge - far) * (edge + far) / 2)
-        above = _mills(abs(near)) * _exp(-(jnp.maximum(near, 0) ** 2) / 2)
-        mass = jnp.where(near < 0, above, 1 - above) - below
-        # Across a sliver the difference above is all rounding, and the midpoint rule is exact.
-        width = jnp.maximum(near - far, 1e-30)
-        sliver = width * (1 - edge) < 4 * jnp.finfo(width.dtype).eps ** (1 / 3)
-        mass = jnp.where(sliver, width * (1 + edge * width / 2) / math.exp(_LOG_ROOT_TAU), mass)
-        return cls(mirrored, far, near, edge**2 / 2, below, above, mass)
+        far, near = jnp.where(mirrored, -upper, lower), jnp.where(mirrored, -lower, upper)
+        mode = at_most(near, 0)
+        far_tail, near_tail = _scaled_tail(-far, mode), _scaled_tail(abs(near), mode)
+        mass = jnp.where(near < 0, near_tail, 1 - near_tail) - far_tail
+        # Across a sliver that difference is all rounding, and the midpoint rule is exact. Their
+        # errors, ε / width and width², are about equal at the cube root of ε.
+        width = at_least(near - far, LEAST_WIDTH)
+        sliver = width * (1 - mode) < 4 * jnp.finfo(width.dtype).eps ** (1 / 3)
+        mass = jnp.where(sliver, width * (1 + mode * width / 2) / ROOT_TWO_PI, mass)
+        return cls(mirrored, far, near, mode**2 / 2, far_tail, near_tail, mass)
 
     @property
     def log_mass(self) -> Values:
-        return jnp.log(self.mass) - self.depth
+        """log(Φ(upper) − Φ(lower))."""
+        return jnp.log(self.mass) - self.log_scale
 
     def densities(self) -> tuple[Values, Values]:
-        """The truncated density at the lower and at the upper end."""
-        edge = jnp.minimum(self.near, 0)
-        far, near = (
-            _exp((edge - end) * (edge + end) / 2 - _LOG_ROOT_TAU) / self.mass
-            for end in (self.far, self.near)
-        )
-        return jnp.where(self.mirrored, near, far), jnp.where(self.mirrored, far, near)
+        """The truncated density φ(x) / (Φ(upper) − Φ(lower)), at the lower and the upper end.
+
+        The first less the second is the truncated mean.
+        """
+        mode = at_most(self.near, 0)
+        lower = jnp.where(self.mirrored, self.near, self.far)
+        upper = jnp.where(self.mirrored, self.far, self.near)
+        total = ROOT_TWO_PI * self.mass
+        return density_ratio(lower, mode) / total, density_ratio(upper, mode) / total
 
     def quantile(self, share: Values) -> Values:
-        """The point with `share` of the interval's mass below it."""
+        """The value with `share` of the interval's mass below it."""
         share = jnp.where(self.mirrored, 1 - share, share)
-        left = self.below + share * self.mass
-        right = self.above + (1 - share) * self.mass
-        past_centre = (self.near > 0) & (right < left)
-        point = _tail_quantile(jnp.log(jnp.where(past_centre, right, left)) - self.depth)
-        point = jnp.clip(jnp.where(past_centre, -point, point), self.far, self.near)
-        return jnp.where(self.mirrored, -point, point)
+        below = self.far_tail + share * self.mass
+        above = self.near_tail + (1 - share) * self.mass
+        positive = (self.near > 0) & (above < below)
+        value = _tail_quantile(jnp.log(jnp.where(positive, above, below)) - self.log_scale)
+        value = at_most(at_least(jnp.where(positive, -value, value), self.far), self.near)
+        return jnp.where(self.mirrored, -value, value)
 
 
 def mixture_score(first: Values, second: Values, log_odds: Values) -> Values:
-    """Φ⁻¹ of the mixture of Φ(first) and Φ(second), with `log_odds` for the second."""
+    """Φ⁻¹((1 − w) Φ(first) + w Φ(second)), where w has these log odds."""
     log_shares = jax.nn.log_sigmoid(-log_odds), jax.nn.log_sigmoid(log_odds)
     tails = _log_tails(first), _log_tails(second)
     below, above = (
@@ -85,54 +103,75 @@ def mixture_score(first: Values, second: Values, log_odds: Values) -> Values:
     return jnp.where(below < above, 1, -1) * _tail_quantile(jnp.minimum(below, above))
 
 
+def density_ratio(x: Values, y: Values) -> Values:
+    """φ(x) / φ(y), without subtracting one large square from another."""
+    return jnp.exp((y - x) * (y + x) / 2)
+
+
+def at_least(x: Values, least: ArrayLike) -> Values:
+    """The greater of the two. On a CPU this is one instruction, and `jnp.maximum` is several."""
+    return jnp.where(x < least, least, x)
+
+
+def at_most(x: Values, most: ArrayLike) -> Values:
+    """The lesser of the two, likewise."""
+    return jnp.where(x > most, most, x)
+
+
 def _log_tails(x: Values) -> tuple[Values, Values]:
     """log Φ(x) and log Φ(−x)."""
-    lesser = jnp.log(_mills(abs(x))) - x**2 / 2
-    greater = jnp.log1p(-_exp(lesser))
+    lesser = jnp.log(_scaled_tail(abs(x), abs(x))) - x**2 / 2
+    greater = jnp.log1p(-jnp.exp(lesser))
     return jnp.where(x < 0, lesser, greater), jnp.where(x < 0, greater, lesser)
 
 
-def _exp(exponent: Values) -> Values:
-    """exp, flushed to zero well before its products could turn subnormal and slow."""
-    return jnp.where(exponent > -50, jnp.exp(jnp.maximum(exponent, -50)), 0)
-
-
-def _mills(x: Values) -> Values:
-    """Φ(−x) exp(x²/2), for x ≥ 0."""
-    t = _MILLS_KNEE / (_MILLS_KNEE + x)
-    return t * _horner(_mills_fit(x.dtype.itemsize), t)
+def _scaled_tail(x: Values, mode: Values) -> Values:
+    """Φ(−x) exp(mode²/2), for x ≥ |mode|."""
+    fit = _evaluate(_tail_fit(x.dtype.itemsize), KNEE / (KNEE + x))
+    # XLA stores a quotient that has several uses, but would compute a product anew for each.
+    return fit * density_ratio(x, mode) / (KNEE + x)
 
 
 def _tail_quantile(log_p: Values) -> Values:
     """Φ⁻¹(exp(log_p)), for p ≤ 1/2."""
-    depth = jnp.sqrt(-2 * log_p)
-    t = jax.lax.rsqrt(jnp.minimum(depth, _DEPTHS[1]))
-    return _horner(_quantile_fit(log_p.dtype.itemsize), t) / depth - depth
+    radius = jnp.sqrt(-2 * log_p)
+    t = jax.lax.rsqrt(at_most(radius, QUANTILE_RANGE[1]))
+    return _evaluate(_quantile_fit(log_p.dtype.itemsize), t) / radius - radius
 
 
-def _horner(polynomial: Polynomial, x: Values) -> Values:
-    shift, stretch = map(float, polynomial.mapparms())
-    x = shift + stretch * x
-    value = jnp.full_like(x, polynomial.coef[-1])
-    for coefficient in polynomial.coef[-2::-1].tolist():
-        value = value * x + coefficient
-    return value
+def _evaluate(polynomial: Polynomial, x: Values) -> Values:
+    """Horner's rule on the even and the odd powers apart, which a CPU works on side by side."""
+    offset, slope = map(float, polynomial.mapparms())
+    x = offset + slope * x
+    square = x * x
+
+    def horner(coefficients: list[float]) -> Values:
+        value = jnp.full_like(x, coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            value = value * square + coefficient
+        return value
+
+    return horner(polynomial.coef[::2].tolist()) + x * horner(polynomial.coef[1::2].tolist())
 
 
 @cache
-def _mills_fit(size: int) -> Polynomial:
-    def exact(t: np.ndarray) -> np.ndarray:
-        return special.erfcx(_MILLS_KNEE * (1 / t - 1) / math.sqrt(2)) / (2 * t)
+def _tail_fit(itemsize: int) -> Polynomial:
+    """(KNEE + x) Φ(−x) exp(x²/2), as a polynomial in t = KNEE / (KNEE + x)."""
 
-    fit = Chebyshev.interpolate(exact, 9 if size <= 4 else 22, (0, 1))
+    def exact(t: np.ndarray) -> np.ndarray:
+        return KNEE / t * special.erfcx(KNEE * (1 / t - 1) / math.sqrt(2)) / 2
+
+    fit = Chebyshev.interpolate(exact, TAIL_DEGREE[max(itemsize, 4)], (0, 1))
     return fit.convert(fit.domain, Polynomial)
 
 
 @cache
-def _quantile_fit(size: int) -> Polynomial:
+def _quantile_fit(itemsize: int) -> Polynomial:
+    """(Φ⁻¹(p) + ρ) ρ, where ρ = √(−2 log p), as a polynomial in t = 1 / √ρ."""
+
     def exact(t: np.ndarray) -> np.ndarray:
         return (special.ndtri_exp(-(t**-4) / 2) + t**-2) / t**2
 
-    domain = np.array(_DEPTHS[::-1]) ** -0.5
-    fit = Chebyshev.interpolate(exact, 13 if size <= 4 else 30, domain)
+    domain = np.array(QUANTILE_RANGE[::-1]) ** -0.5
+    fit = Chebyshev.interpolate(exact, QUANTILE_DEGREE[max(itemsize, 4)], domain)
     return fit.convert(fit.domain, Polynomial)
