@@ -13,7 +13,7 @@ from benchmarks.harness import arguments, show
 from guidejax import nacre
 from guidejax.model.bands import practice_bands
 from guidejax.model.extrapolation import UNMEASURED
-from guidejax.model.model import score_each
+from guidejax.model.response import score_each
 
 
 def nacre_case(n):
@@ -33,10 +33,11 @@ def cut_case(data, names):
     return model, data.designs[~core], data.responses[~core]
 
 
-def score(model, designs, curves):
-    truth, means = map(model.standardise, (curves, model.predict(designs).mean))
-    rows, band = practice_bands(means, truth - means, model.scale, 4000, np.random.default_rng(0))
-    claims = score_each(model.forecaster, model.offsets(designs)[rows], band)
+def score(model, forecaster, designs, curves):
+    (own,) = model.responses
+    truth, means = map(own.standardise, (curves, model.predict(designs).mean))
+    rows, band = practice_bands(means, truth - means, own.scale, 4000, np.random.default_rng(0))
+    claims = score_each(forecaster, model.offsets(designs)[rows], band)
     outcomes = band.contains(truth[rows])
     found, sure = gj.metrics.calibration(claims, outcomes), claims > 0.7
     return {
@@ -55,15 +56,15 @@ def main(argv=None):
         cases |= {f"airfoil, {', '.join(c)}": cut_case(data, c) for c in (["aoa_deg"], [*"mpt"])}
     rows = []
     for name, (model, *runs) in cases.items():
-        extent = model.forecaster.extent
+        fitted = model.responses[0].forecaster
+        extent = fitted.extent
         doubts = {
             "measured": extent,
             "cautious rates alone": replace(extent, **UNMEASURED._asdict()),
             "none": replace(extent, growth=0.0, surprise=0.0, reach=1e6),
         }
         for label in list(doubts)[: 1 if options.quick else None]:
-            forecaster = replace(model.forecaster, extent=doubts[label])
-            figures = score(replace(model, forecaster=forecaster), *runs)
+            figures = score(model, replace(fitted, extent=doubts[label]), *runs)
             rows.append({"runs": name, "added doubt": label, **figures})
     show(rows)
 

@@ -7,7 +7,7 @@ from sklearn.manifold import TSNE
 
 import guidejax as gj
 from guidejax import nacre
-from guidejax.report.plots import BLUE, GREEN, GREY, INK, ORANGE
+from guidejax.report.style import BLUE, GREEN, GREY, INK, ORANGE
 
 COLOURS = [BLUE, "#6db1f2", ORANGE, "#8e5bb5", "#c1272d", GREEN, "#8a6d1a"]
 NAMES = list(nacre.space().names)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import qmc
 
 import guidejax as gj
+from benchmarks.jobs import NOMINAL, SPREAD, scattering
 
 
 class Simulator(NamedTuple):
@@ -51,20 +52,8 @@ def chain(designs, omega):
 
 def band_pass(designs, megahertz):
     """s21, in dB, of a lossy fifth-order ladder. The cube's centre is the Chebyshev filter."""
-    prototype, centre, share = (0.7563, 1.3049, 1.5773, 1.3049, 0.7563), 2e8 * np.pi, 0.42
-    factors, omega = 1.25 ** (2 * designs.T[..., None] - 1), 2e6 * np.pi * megahertz
-    a, b, c, d = 1, 0, 0, 1
-    for index, g in enumerate(prototype):
-        henry = 50 * share / (g * centre) if index % 2 else 50 * g / (share * centre)
-        coil = omega * henry * factors[2 * index] * (1j + 1 / (8 * np.sqrt(megahertz)))
-        capacitor = omega / (centre**2 * henry) * factors[2 * index + 1] * (1j + 1 / 500)
-        if index % 2:
-            shunt = 1 / coil + capacitor
-            a, c = a + b * shunt, c + d * shunt
-        else:
-            series = coil + 1 / capacitor
-            b, d = b + a * series, d + c * series
-    return 20 * np.log10(abs(2 / (a + b / 50 + 50 * c + d)))
+    parts = NOMINAL.to_numpy() * SPREAD ** (2 * designs - 1)
+    return 20 * np.log10(abs(scattering(parts, megahertz)[0]))
 
 
 def airfoil_lift(designs, _):

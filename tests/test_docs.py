@@ -24,7 +24,7 @@ def blocks(page, language):
 def test_the_guide(command, tmp_path, monkeypatch):
     # A notebook's test trains the default candidates in full.
     candidates = {"NeuralField": gj.NeuralField(members=2, steps=800), "GP": gj.GP()}
-    monkeypatch.setattr("guidejax.model.fitting.default_candidates", lambda: candidates)
+    monkeypatch.setattr("guidejax.model.training.default_candidates", lambda _: candidates)
     monkeypatch.chdir(shutil.copytree(ROOT / "examples/mounts", tmp_path / "mounts"))
     for line in "".join(blocks("docs/guide.md", "sh")).splitlines():
         assert command(*shlex.split(line)[1:])[0] == 0, line

@@ -41,8 +41,9 @@ class Network(eqx.Module):
 
     @classmethod
     def of(cls, model):
-        parts = model.forecaster.encoder, model.forecaster.predictor
-        return cls(*parts, model.space.origin, model.centre, model.scale)
+        (curve,) = model.responses
+        parts = curve.forecaster.encoder, curve.forecaster.predictor
+        return cls(*parts, model.space.origin, curve.centre, curve.scale)
 
     def __call__(self, design):
         moments = self.predictor(self.encoder(design - self.origin))

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from guidejax.cli import options as shared
-from guidejax.cli.design import describe_band
 from guidejax.storage.destinations import Inputs, check_folder
 from guidejax.storage.earlier import DESIGN_FILES
 
@@ -41,14 +40,13 @@ def demo(
         wanted = gj.read_target(target, "10%")
     else:
         raise gj.InputError(f"--target is unseen, {', '.join(named)} or a file, not {target!r}.")
-    band = describe_band(wanted.on(nacre.STRAIN), nacre.STRAIN)
-    typer.echo(f"Target: stress in MPa against strain in %, {band}.")
+    typer.echo(f"Target: stress in MPa against strain in %, {wanted.describe()}.")
     result = gj.design(nacre.model(), wanted, n, extrapolate=target in named, seed=seed)
     typer.echo(result.message)
     check = None
     if result.found:
         check = nacre_check(nacre.analyse(result.designs))
-        feasible = wanted.contains(check.curves, nacre.STRAIN)
+        feasible = wanted.contains(check.values, nacre.STRAIN)
         typer.echo(
             f"Claimed: {result.probability.mean():.1%} on average. "
             f"By simulation: {feasible.mean():.1%} ({feasible.sum()} of {len(feasible)})."

@@ -10,14 +10,14 @@ import typer
 from guidejax.cli import options as shared
 from guidejax.cli.cluster import Cluster
 from guidejax.cli.groups import CurveFile, Group, SpaceEdits, grouped
+from guidejax.cli.wanted import Asked, cropped, describe_spec, is_spec_file, read_wanted
 from guidejax.errors import InputError
 from guidejax.storage.destinations import Inputs, check_folder
 from guidejax.storage.earlier import DESIGN_FILES, SUMMARY
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from guidejax.problem.target import Band, Target
+    from guidejax.problem.space import Space
+    from guidejax.problem.spec import Spec
 
 
 class Method(StrEnum):
@@ -38,15 +38,20 @@ class Rows(Group):
 def design(
     model_file: shared.ModelFile,
     target_files: Annotated[
-        list[Path], typer.Argument(metavar="TARGET...", help="The wanted curve, or several.")
-    ],
-    output: shared.Folder,
+        list[Path] | None,
+        typer.Argument(metavar="[TARGET]...", help="A wanted curve or a .toml spec, or several."),
+    ] = None,
     *,
+    output: shared.Folder,
+    asked: Asked,
     tolerance: shared.Tolerance = None,
     n: shared.Count = 100,
     crop: shared.Crop = False,
     extrapolate: shared.Extrapolate = False,
-    min_probability: Annotated[float, typer.Option(help="Return no design under this.")] = 0.01,
+    min_probability: Annotated[
+        float | None,
+        shared.optional("Return no design under this: 0.01, or 0.9 with an objective."),
+    ] = None,
     sampler: Method = Method.smc,
     edits: SpaceEdits,
     table: Rows,
@@ -55,16 +60,18 @@ def design(
     seed: shared.Seed = 0,
     force: shared.Force = False,
 ) -> None:
-    """Find varied designs for a target: designs.csv, curves.csv, report.html and run.json.
+    """Find designs for a target or a spec: designs.csv, curves.csv, report.html and run.json.
 
     Several targets get a folder each, and summary.csv. The exit code is 3 if any is out of reach.
     """
     leads = cluster.join()
     import guidejax as gj
     from guidejax.cli.spaces import edited
+    from guidejax.problem.checklist import Checklist
     from guidejax.report.summary import folder_names, save_results
 
-    names, targets = zip(*_read(target_files, tolerance, table, layout), strict=True)
+    target_files = target_files or []
+    names, targets = zip(*_read(target_files, tolerance, table, layout, asked), strict=True)
     many = table.rows or len(targets) > 1
     folders = folder_names(names) if many else ["."]
     written = [f"{folder}/{name}" for folder in folders for name in DESIGN_FILES] + [SUMMARY] * many
@@ -72,16 +79,16 @@ def design(
         check_folder(output, written, overwrite=force, inputs=Inputs(model_file, *target_files))
 
     model = gj.load(model_file)
-    space = edited(model.space, edits)
-    lines = [f"Model: {shared.describe_grid(model.grid)}."]
+    space = edited(model.space.narrow(_stated_space(target_files)), edits)
+    lines = [f"Model: {model.layout}."]
     lines += [f"  {line}" for line in (space.widen() if extrapolate else space).describe()]
     wanted = []
     for name, target in zip(names, targets, strict=True):
         label = f"Target {name!r}" if many else "Target"
         try:
-            wanted.append(target.crop(model.grid[0], model.grid[-1]) if crop else target)
-            lines.append(f"{label}: {describe_band(wanted[-1].on(model.grid), model.grid)}.")
-            model.limits(wanted[-1])
+            wanted.append(cropped(target, model.layout) if crop else target)
+            Checklist(wanted[-1], model.space, model.layout)
+            lines.append(describe_spec(wanted[-1], label))
         except InputError as error:
             raise InputError(f"{label}: {error}" if many else str(error)) from None
     if leads:
@@ -115,30 +122,31 @@ def design(
 
 
 def _read(
-    paths: list[Path], tolerance: str | None, table: Rows, layout: CurveFile
-) -> list[tuple[str, "Target"]]:
-    """The targets, each under the name of its file or of its row."""
+    paths: list[Path], tolerance: str | None, table: Rows, layout: CurveFile, asked: Asked
+) -> list[tuple[str, "Spec"]]:
+    """The specs, each under the name of its file or of its row."""
     import guidejax as gj
 
-    options = vars(layout).copy()
-    if not table.rows:
+    if not table.rows or not paths:
         if table.name or table.response:
             raise InputError("--name and --response describe a table of targets. Add --rows.")
-        return [(path.stem, gj.read_target(path, tolerance, **options)) for path in paths]
+        named: list[tuple[str, Path | None]] = [(path.stem, path) for path in paths] or [("", None)]
+        return [(name, read_wanted(path, tolerance, layout, asked)) for name, path in named]
+    options = vars(layout).copy()
     if any(options.pop(name) for name in ("x", "y", "branch")):
         raise InputError("--x, --y and --branch describe columns of points. Drop them, or --rows.")
     options |= {"name": table.name, "response": table.response}
-    return [pair for path in paths for pair in gj.read_targets(path, tolerance, **options).items()]
+    rows = [pair for path in paths for pair in gj.read_targets(path, tolerance, **options).items()]
+    return [(name, asked.added_to(gj.Spec(bands=target))) for name, target in rows]
 
 
-def describe_band(band: "Band", grid: "np.ndarray") -> str:
-    asked = grid[band.binding]
-    if not len(asked):
-        return "asked only between the points of the curves"
-    widths = ((band.upper - band.lower) / 2)[band.binding]
-    closed = widths[widths < float("inf")]
-    ends = dict.fromkeys(f"±{end(closed):.4g}" for end in (min, max)) if len(closed) else {}
-    sides = " and ".join(
-        filter(None, [" to ".join(ends), "one-sided" * (len(closed) < len(widths))])
-    )
-    return f"{sides} at {len(asked)} of {len(grid)} points, x from {asked[0]:g} to {asked[-1]:g}"
+def _stated_space(paths: list[Path]) -> "Space | None":
+    """The parameters that a spec file gives, which narrow the search."""
+    import guidejax as gj
+
+    spaces = [gj.read_space(path) for path in paths if is_spec_file(path)]
+    if any(spaces) and len(paths) > 1:
+        raise InputError(
+            "Several targets share one space, so give it with --bound, not [parameters]."
+        )
+    return spaces[0] if spaces else None

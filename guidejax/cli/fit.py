@@ -27,7 +27,7 @@ def fit(
     seed: shared.Seed = 0,
     force: shared.Force = False,
 ) -> None:
-    """Learn the curves of designs from runs. The reliability plot is written beside the model."""
+    """Learn the responses of designs from runs. A reliability plot is written beside the model."""
     picture = output.parent / f"{output.stem}-reliability.png"
     check_files(output, picture, overwrite=force, inputs=runs_inputs(runs, layout))
     import guidejax as gj
@@ -60,7 +60,7 @@ def read_runs(path: Path, layout: RunsFile) -> "Dataset":
 
 def describe_runs(data: "Dataset", space: "Space") -> str:
     lines = [f"  {line}" for line in space.describe()]
-    size = f"{len(data):,} runs; {shared.describe_grid(data.grid)}."
+    size = f"{len(data):,} runs; {data.layout}."
     return "\n".join([size, *lines, *data.notes])
 
 
@@ -68,34 +68,34 @@ def describe_runs(data: "Dataset", space: "Space") -> str:
 def predict(
     model_file: shared.ModelFile,
     designs: Annotated[Path, typer.Argument(help="A table of designs, matched by column name.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file of curves.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file of responses.")],
     std: Annotated[Path | None, optional("Also write the standard deviations here.")] = None,
     *,
     layout: TableFile,
     force: shared.Force = False,
 ) -> None:
-    """Predict the curves of designs: one row each, with the parameters first."""
+    """Predict the responses of designs: one row each, with the parameters first."""
     check_files(output, std, overwrite=force, inputs=Inputs(model_file, designs))
+    import numpy as np
     import pandas as pd
 
     import guidejax as gj
-    from guidejax.problem.dataset import curve_table
     from guidejax.readers.runs import read_designs
     from guidejax.storage.tables import write_tables
 
     model = gj.load(model_file)
     table = model.space.table(read_designs(designs, **vars(layout)))
-    prediction = model.predict(table)
-    curves = {output: prediction.mean, std: prediction.std}
+    predictions = model.predictions(table).values()
+    curves = {output: [each.mean for each in predictions], std: [each.std for each in predictions]}
     write_tables(
         {
-            file: pd.concat([table, curve_table(values, model.grid)], axis=1)
+            file: pd.concat([table, model.layout.table(np.column_stack(values))], axis=1)
             for file, values in curves.items()
             if file is not None
         }
     )
     names = ", ".join(model.space.names)
-    typer.echo(f"{len(table):,} designs of {names}; {shared.describe_grid(model.grid)}.")
+    typer.echo(f"{len(table):,} designs of {names}; {model.layout}.")
     if beyond := (gj.metrics.distance_outside(table, model) > 0).sum():
         typer.echo(f"{beyond:,} of them lie beyond the ranges that the model was trained on.")
     typer.echo(f"Wrote {output}.")

@@ -54,7 +54,7 @@ class CurveFile(TableFile):
 @dataclass
 class RunsFile(CurveFile):
     parameters: Annotated[str | None, optional("Their columns, as a,b or first:last.")]
-    outputs: Annotated[str | None, optional("The one response to read, such as s21.")]
+    outputs: Annotated[str | None, optional("The responses to read, such as F,mass_g.")]
     response: Annotated[str | None, optional("The curve's columns, or their prefix.")]
     categorical: Annotated[str | None, optional("Parameters whose numbers are labels.")]
     groups: Annotated[str | None, optional("The column that ties replicates together.")]

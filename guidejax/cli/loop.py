@@ -12,7 +12,6 @@ import typer
 
 from guidejax.cli import options as shared
 from guidejax.cli.cluster import Runners
-from guidejax.cli.design import describe_band
 from guidejax.cli.fit import describe_runs, read_runs, runs_inputs
 from guidejax.cli.groups import RunsFile, SolverFile, SpaceEdits, TargetFile, grouped
 from guidejax.cli.options import optional
@@ -100,7 +99,8 @@ def refine(
     """
     import guidejax as gj
     from guidejax.loop.command import DAY
-    from guidejax.report.design import holds_another_band
+    from guidejax.problem.checklist import Checklist
+    from guidejax.report.design import holds_another_spec
     from guidejax.report.loop import save_refinement
 
     timeout = DAY if timeout is None else timeout
@@ -113,7 +113,9 @@ def refine(
         raise InputError(f"The command's {simulate.words[0]!r} is not a program that can be run.")
     target = _read_target(target_file, tolerance, target_layout)
     data, target, space = _state(read_runs(runs, layout), target, edits, crop, extrapolate)
-    if not force and holds_another_band(output, target, data.grid):
+    if not force and holds_another_spec(
+        output, Checklist(gj.Spec(bands=target), data.space, data.layout)
+    ):
         raise InputError(
             f"{output} holds the results for another target or tolerance. Replace them with "
             "--force, which keeps the runs in the journal, or choose another folder."
@@ -157,7 +159,7 @@ def _state(
     from guidejax.cli.spaces import edited
 
     target = target.crop(data.grid[0], data.grid[-1]) if crop else target
-    space, band = edited(data.space, edits), target.on(data.grid)
+    space = edited(data.space, edits)
     typer.echo(describe_runs(data, space.widen() if extrapolate else space))
-    typer.echo(f"Target: {describe_band(band, data.grid)}.")
+    typer.echo(f"Target: {target.describe()}.")
     return data, target, space

@@ -52,7 +52,3 @@ Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the
 def notes_only() -> warnings.catch_warnings:
     """Silence a reader's warnings, which repeat the notes that the command prints."""
     return warnings.catch_warnings(action="ignore", category=UserWarning)
-
-
-def describe_grid(grid: Any) -> str:
-    return f"curves of {len(grid)} points, x from {grid[0]:g} to {grid[-1]:g}"

@@ -1,20 +1,16 @@
-"""What a search found, or why it found nothing, in words."""
+"""What a search found, in words."""
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float
 
-from guidejax.model.model import Model
-from guidejax.problem.band import Band
-from guidejax.problem.parameters import Real, is_discrete
+from guidejax.inverse.posterior import Assessment
+from guidejax.inverse.question import Question
+from guidejax.problem.checklist import Derived
 from guidejax.problem.roles import few_values, few_values_notes
-from guidejax.problem.space import Space
-from guidejax.problem.target import Target
 
 LONG_SHOT = 0.5
-AT_BOUND = 0.01  # Of a range.
 OFTEN_FAILS = 0.9  # A chance of ending well under which failed runs are worth a word.
-OTHER_UNITS = 30  # A factor in size that is more likely a slip than a wish.
+NO_LIMIT = 0.995  # A requirement this probable limits nothing.
 
 
 def percent(probability: float) -> str:
@@ -28,18 +24,25 @@ def percent(probability: float) -> str:
 
 
 def success(
-    model: Model,
-    designs: pd.DataFrame,
-    probability: Float[np.ndarray, " m"],
+    question: Question,
+    found: Assessment,
+    objectives: Float[np.ndarray, "m objectives"],
     n: int,
     complaints: list[str],
 ) -> str:
-    count, mean = len(probability), probability.mean()
-    lowest, highest = percent(probability.min()), percent(probability.max())
-    odds = lowest if lowest == highest else f"{lowest} to {highest}"
-    sentences = [f"Found {count} design{'s' * (count > 1)}, with probability {odds}."]
+    count, mean = len(found.probability), found.probability.mean()
+    odds = _span(percent(found.probability.min()), percent(found.probability.max()))
+    kind = "an expected yield of" if question.spec.scatter else "probability"
+    sentences = [f"Found {count} design{'s' * (count > 1)}, with {kind} {odds}."]
+    for objective, values in zip(question.checklist.objectives, objectives.T, strict=True):
+        best, worst = np.sort(values)[[0, -1]][:: objective.sign]
+        sentences.append(f"{objective.name} is {_span(f'{best:.4g}', f'{worst:.4g}')}.")
     if count < n:
-        sentences.append(f"That is fewer than the {n} asked for: no other reaches min_probability.")
+        cause = "is on the trade-off" if objectives.shape[1] > 1 else "reaches min_probability"
+        sentences.append(f"That is fewer than the {n} asked for: no other {cause}.")
+    if found.requirements.shape[1] > 1 and (alone := found.requirements.mean(0)).min() < NO_LIMIT:
+        name = question.checklist.names[alone.argmin()]
+        sentences.append(f"They are limited most by {name!r}, at {percent(alone.min())} by itself.")
     if mean < LONG_SHOT:
         sentences.append(
             f"These are long shots: expect about {count * mean:.2g} of them to work. "
@@ -50,76 +53,17 @@ def success(
             f"The sampling was poor ({'; '.join(complaints)}), so good regions may be missing or "
             "over-weighted. Each design's probability still holds. Try SMC with more particles."
         )
-    sentences += _failures(model, designs) + _unseen_values(model, designs)
-    return " ".join(sentences + _doubts(model))
+    sentences += failed_runs(question, found.vectors) + _unseen_values(question, found.vectors)
+    return " ".join(sentences + _unchecked(question) + unusable(question))
 
 
-def refusal(
-    model: Model, target: Target, space: Space, closest: pd.DataFrame, best: float, least: float
-) -> str:
-    (band, between), prediction = target.limits(model.grid), model.predict(closest)
-    rows = np.stack([model.grid, prediction.mean[0], prediction.std[0]])
-    table = np.vstack([between.extend(rows), *band])
-    grid, mean, std, *edges = table[:, np.argsort(table[0], kind="stable")]
-    band = Band(*edges)
-    miss = band.miss(mean)
-    slack = np.minimum(mean - band.lower, band.upper - mean)
-    sentences = [
-        f"No design reaches a probability of {percent(least)}; the best found has {percent(best)}."
+def failed_runs(question: Question, vectors: Float[np.ndarray, "n d"]) -> list[str]:
+    model, needs = question.model, question.checklist.needs
+    offsets = model.offsets(question.spec.runs(question.space.frame(vectors)))
+    chances = [
+        each.survival(offsets).mean() for each in model.responses if each.response.name in needs
     ]
-    if miss.any():
-        worst = miss.argmax()
-        apart = np.cumsum(miss == 0)
-        stretch = grid[(miss > 0) & (apart == apart[worst])]
-        where = (
-            f"from x = {stretch[0]:.4g} to {stretch[-1]:.4g}"
-            if len(stretch) > 1
-            else "at one point"
-        )
-        low = mean[worst] < band.lower[worst]
-        asked = f"at least {band.lower[worst]:.4g}" if low else f"at most {band.upper[worst]:.4g}"
-        sentences.append(
-            f"The closest design misses the band at {np.count_nonzero(miss)} of "
-            f"{band.binding.sum()} points, worst {where}: at x = {grid[worst]:.4g} it gives "
-            f"{mean[worst]:.4g}, where the target asks for {asked}."
-        )
-    else:
-        worst = np.where(std > 0, slack / np.where(std > 0, std, 1), np.inf).argmin()
-        sentences.append(
-            "The closest design's predicted curve lies in the band, but the model is too unsure of "
-            f"it: at x = {grid[worst]:.4g} its error is about ±{std[worst]:.2g}, with "
-            f"{slack[worst]:.2g} to spare. More runs near that design would help."
-        )
-    if (widening := (2 * std - slack).max()) > 0:
-        sentences.append(f"A tolerance wider by about {widening:.2g} would let it through.")
-    else:
-        sentences.append("A lower min_probability would let it through.")
-    sentences += _failures(model, closest)
-    return " ".join(sentences + _bounds(space, closest) + _units(model, target) + _doubts(model))
-
-
-def _bounds(space: Space, closest: pd.DataFrame) -> list[str]:
-    pressed = [
-        name
-        for name, kind in space.parameters.items()
-        if isinstance(kind, Real)
-        and (kind.low < kind.high and not (is_discrete(kind) and kind.gaps))
-        and not AT_BOUND < kind.share(closest[name][0]) < 1 - AT_BOUND
-    ]
-    if not pressed:
-        return []
-    wide = space.widen().parameters
-    from_data = any(wide[name] != space.parameters[name] for name in pressed)
-    remedy = (
-        "extrapolate=True (--extrapolate) searches beyond the data"
-        if from_data
-        else "wider ones may help"
-    )
-    return [f"It lies at the bounds of {', '.join(pressed[:8])}; {remedy}."]
-
-
-def _failures(model: Model, designs: pd.DataFrame) -> list[str]:
-    if (chance := model.survival(model.offsets(designs)).mean()) >= OFTEN_FAILS:
+    if (chance := min(chances, default=1)) >= OFTEN_FAILS:
         return []
     return [
         f"Going by the runs that failed, such a run gives a curve only {percent(chance)} of the "
@@ -127,28 +71,38 @@ def _failures(model: Model, designs: pd.DataFrame) -> list[str]:
     ]
 
 
-def _unseen_values(model: Model, designs: pd.DataFrame) -> list[str]:
+def unusable(question: Question) -> list[str]:
+    """The verdicts on the responses that are asked about, and that the model cannot foresee."""
+    model, needed = question.model, question.checklist.needed
+    return [
+        f"{name}: " * model.named + each.validation.verdict
+        for each, (name, part) in zip(model.responses, model.layout.slices.items(), strict=True)
+        if each.validation and not each.validation.usable and needed[part].any()
+    ]
+
+
+def _span(first: str, last: str) -> str:
+    return first if first == last else f"{first} to {last}"
+
+
+def _unseen_values(question: Question, vectors: Float[np.ndarray, "n d"]) -> list[str]:
+    model, designs = question.model, question.space.frame(vectors)
     seen = {} if model.runs is None else few_values(model.space, model.runs.designs)
     return few_values_notes(
         {
             name: values
             for name, values in seen.items()
-            if designs[name].nunique() > 1 and not designs[name].isin(values).all()
+            if name in designs and designs[name].nunique() > 1
+            if not designs[name].isin(values).all()
         }
     )
 
 
-def _units(model: Model, target: Target) -> list[str]:
-    if model.runs is None:
-        return []
-    asked, seen = abs(target.curve).max(), abs(model.runs.responses).max(1)
-    if asked == 0 or seen.min() / OTHER_UNITS < asked < seen.max() * OTHER_UNITS:
+def _unchecked(question: Question) -> list[str]:
+    derived = any(isinstance(entry, Derived) for entry in question.checklist.requirements)
+    if not derived or question.model.runs is None or question.model.evidence is not None:
         return []
     return [
-        f"The target peaks at {asked:.3g} and the runs at {seen.min():.3g} to {seen.max():.3g}: "
-        "check that they are in the same units."
+        "This model's file keeps no held-out runs, so the derived quantities could not be checked "
+        "against any. Fit it again for that."
     ]
-
-
-def _doubts(model: Model) -> list[str]:
-    return [model.validation.verdict] if model.validation and not model.validation.usable else []

@@ -1,4 +1,4 @@
-"""The method for one target: find the support, sample the posterior, select."""
+"""The method for one spec: find the support, sample the posterior, select."""
 
 from typing import Any, NamedTuple
 
@@ -6,86 +6,125 @@ import numpy as np
 from jaxtyping import Float
 
 from guidejax.errors import InputError
-from guidejax.inverse import messages
-from guidejax.inverse.closest import descend, nearest_miss
-from guidejax.inverse.posterior import Posterior, posterior_on
-from guidejax.inverse.selection import probable_points, select
+from guidejax.inverse import messages, refusals
+from guidejax.inverse.closest import nearest_miss
+from guidejax.inverse.conflicts import find_conflict
+from guidejax.inverse.optimisation import optimise
+from guidejax.inverse.posterior import Assessment, Posterior
+from guidejax.inverse.question import Question
+from guidejax.inverse.selection import probable_points, robust_points, select
 from guidejax.inverse.support import chain_starts, find_support
 from guidejax.model.model import Model
 from guidejax.problem.space import Space
-from guidejax.problem.target import Target
+from guidejax.problem.spec import Spec
 from guidejax.runtime.seeds import generator, key_from, next_key
-from guidejax.sampling.base import Draws, Sampler
+from guidejax.sampling.base import Draws, Point, Sampler
 from guidejax.sampling.diagnostics import complaints, convergence
 from guidejax.search.pso import PSO
 
 HOPELESS = 1e-4  # Of min_probability. Sampling seldom improves on the search by more.
+# By default a design must be possible; with an objective, probable, as the best lie at the edge.
+LEAST_PROBABILITY, LEAST_WITH_OBJECTIVE = 0.01, 0.9
 
 
 class Request(NamedTuple):
-    """All that `design` was given but the targets, checked."""
+    """All that `design` was given but the specs, checked."""
 
     model: Model
     space: Space
     sampler: Sampler
     search: PSO
     n: int
-    min_probability: float
+    min_probability: float | None
     seed: int
+
+    def least(self, spec: Spec) -> float:
+        if self.min_probability is not None:
+            return self.min_probability
+        return LEAST_WITH_OBJECTIVE if spec.has_objectives else LEAST_PROBABILITY
 
 
 class Solution(NamedTuple):
-    """A result in plain values, which can travel between hosts."""
+    """A result in plain values, which can travel between hosts. `Result` says what they are."""
 
     message: str
     designs: Float[np.ndarray, "m d"]
     probability: Float[np.ndarray, " m"]
+    requirements: Float[np.ndarray, "m requirements"]
+    objectives: Float[np.ndarray, "m objectives"]
     draws: Float[np.ndarray, "draws d"]
     closest: Float[np.ndarray, "1 d"]
     diagnostics: dict[str, Any]
+    relaxations: dict[str, float]
 
 
-def solve(request: Request, target: Target) -> Solution:
-    model, space, sampler, search, n, min_probability, seed = request
-    rng = generator(key_from(seed))
-    posterior = posterior_on(model, target, space, sampler.points)
-    floor = np.log(max(min_probability, 1e-12))
-    points, iterations = find_support(posterior, search, floor, rng)
-    diagnostics: dict[str, Any] = {
-        "sampler": type(sampler).__name__,
-        "search_iterations": iterations,
-    }
-    draws = vectors = np.empty((0, len(space.names)))
-    probability = np.empty(0)
-    if points.log_likelihood[0] >= floor + np.log(HOPELESS):
-        sampled = Draws(*sampler.sample(posterior, chain_starts(points), next_key(rng)))
-        positions, findings = _inspect(posterior, sampled)
-        draws, diagnostics = posterior.vectors(positions), diagnostics | findings
-        # The search's best come along, in case the sampler lost a narrow region.
-        points = posterior.points(positions).join(points.take(np.s_[:16]))
-        points, bar = probable_points(posterior, points, n, min_probability, rng)
-        vectors, probability = select(model, space, posterior, points, bar, n, min_probability)
-        poor = complaints(*(diagnostics[name] for name in ("r_hat", "ess", "divergences", "steps")))
-    if not len(vectors):
-        descended = descend(model, posterior, search, rng)
-        points = descended.join(points)
-        if (descended.log_likelihood >= floor).any():
-            likely = descended.take(descended.log_likelihood >= floor)
-            likely, bar = probable_points(posterior, likely, n, min_probability, rng)
-            vectors, probability = select(model, space, posterior, likely, bar, n, min_probability)
-            draws, poor = draws[:0], ["it missed these designs, which a descent then found"]
-    if len(vectors):
-        closest = vectors[:1]
-        message = messages.success(model, space.frame(vectors), probability, n, poor)
+class Explored(NamedTuple):
+    """Scored points to choose from, the draws among them, and how the sampling went."""
+
+    points: Point
+    draws: Float[np.ndarray, "draws d"]
+    diagnostics: dict[str, Any]
+    complaints: list[str]
+
+
+def solve(request: Request, spec: Spec) -> Solution:
+    rng, least = generator(key_from(request.seed)), request.least(spec)
+    question = Question.of(request.model, spec, request.space, request.sampler.points)
+    floor = min(least, LEAST_PROBABILITY) if spec.has_objectives else least
+    points, draws, diagnostics, poor = _explore(question.without_scatter, request, floor, rng)
+    found = question.posterior.assess(draws[:0])
+    if len(draws):
+        found = choose(question, points, request.n, least, rng)
+    relaxations: dict[str, float] = {}
+    if not len(found.vectors) and spec.lone_band is None and question.checklist.requirements:
+        conflict = find_conflict(question.posterior, points, least, rng)
+        points = conflict.likeliest
+        if np.exp(points.log_likelihood[0]) >= max(least, 1e-12):
+            found = choose(question, points, request.n, least, rng)
+            poor = ["it missed these designs, which a further search then found"]
+    objectives = question.predicted_objectives(found.vectors)
+    if len(found.vectors):
+        closest = found.vectors[:1]
+        message = messages.success(question, found, objectives, request.n, poor)
     else:
         points = points.take(np.argsort(-points.log_likelihood))
-        closest = nearest_miss(model, space, posterior, search, points, rng)
-        likeliest = np.vstack([closest, posterior.vectors(points.position[:7])])
-        best = model.probability(posterior.limits, likeliest - model.space.origin).max()
-        message = messages.refusal(
-            model, target, space, space.frame(closest), best, min_probability
-        )
-    return Solution(message, vectors, probability, draws, closest, diagnostics)
+        likeliest = question.posterior.assess(question.posterior.vectors(points.position[:8]))
+        if not question.checklist.requirements:
+            closest, message = likeliest.vectors[:1], refusals.plain(question, likeliest, least)
+        elif spec.lone_band is not None:
+            closest = nearest_miss(question, points, rng)
+            message = refusals.of_band(question, closest, likeliest, least)
+        else:
+            closest, relaxations = conflict.closest, refusals.relaxations(question, conflict)
+            message = refusals.of_spec(question, conflict, likeliest, least)
+    return Solution(message, *found, objectives, draws, closest, diagnostics, relaxations)
+
+
+def choose(
+    question: Question, points: Point, n: int, least: float, rng: np.random.Generator
+) -> Assessment:
+    """The designs to return, from points that were scored without any scatter."""
+    if question.objectives is not None:
+        return optimise(question, points, n, least, rng)
+    climb = robust_points if question.spec.scatter else probable_points
+    return select(question, *climb(question.posterior, points, n, least, rng), n, least)
+
+
+def _explore(
+    posterior: Posterior, request: Request, least: float, rng: np.random.Generator
+) -> Explored:
+    """Search for the support, and sample it unless it is hopeless."""
+    floor, sampler = np.log(max(least, 1e-12)), request.sampler
+    points, iterations = find_support(posterior, request.search, floor, rng)
+    diagnostics = {"sampler": type(sampler).__name__, "search_iterations": iterations}
+    if points.log_likelihood[0] < floor + np.log(HOPELESS):
+        return Explored(points, posterior.vectors(points.position[:0]), diagnostics, [])
+    sampled = Draws(*sampler.sample(posterior, chain_starts(points), next_key(rng)))
+    positions, findings = _inspect(posterior, sampled)
+    poor = complaints(*(findings[name] for name in ("r_hat", "ess", "divergences", "steps")))
+    # The search's best come along, in case the sampler lost a narrow region.
+    points = posterior.points(positions).join(points.take(np.s_[:16]))
+    return Explored(points, posterior.vectors(positions), diagnostics | findings, poor)
 
 
 def _inspect(

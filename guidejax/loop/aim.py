@@ -7,30 +7,21 @@ import numpy as np
 from jaxtyping import Float
 
 from guidejax.inverse.posterior import Posterior
-from guidejax.problem.band import Band
 
 PLAUSIBLE = 0.2
 MAX_SLACK = 1e6
 BISECTIONS = 8
-OPEN_WIDTH = 0.1  # Stands in for a one-sided point's tolerance, in the runs' standard deviations.
 
 
 class Aim(NamedTuple):
-    """A posterior whose band each edge leaves by `slack` tolerances."""
+    """A posterior, with every limit moved outward by `slack` times its tolerance."""
 
     exact: Posterior
     slack: float = 0.0
 
     @property
-    def band(self) -> Band:
-        lower, upper = self.exact.band
-        half = (upper - lower) / 2
-        margin = self.slack * np.where(np.isfinite(half) & (half > 0), half, OPEN_WIDTH)
-        return Band(lower - margin, upper + margin)
-
-    @property
     def posterior(self) -> Posterior:
-        return replace(self.exact, band=self.band)
+        return replace(self.exact, likelihood=self.exact.likelihood.widened(self.slack))
 
     def within_reach(self, positions: Float[np.ndarray, "n free"]) -> "Aim":
         """The least slack at which one of these designs has a plausible chance."""

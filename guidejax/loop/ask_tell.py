@@ -166,7 +166,7 @@ def propose(
     running = None if pending is None else job.space.vectors(pending)
     planner = Planner(Campaign(job, None))
     planner.refit()
-    for note in planner.training.prepared.notes if planner.training else ():
+    for note in planner.training.notes if planner.training else ():
         warnings.warn(note, stacklevel=2)
     batch = planner.restock(n, running)
     designs = job.space.frame(batch.vectors)

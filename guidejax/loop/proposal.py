@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
-from guidejax.inverse.posterior import posterior_on
+from guidejax.inverse.question import Question
 from guidejax.inverse.selection import DISTINCT, as_written, probable_points
 from guidejax.inverse.support import chain_starts, find_support
 from guidejax.loop.aim import PLAUSIBLE, Aim
@@ -45,22 +45,23 @@ def next_batch(
     running: Float[np.ndarray, "r d"],
 ) -> Batch:
     """Up to `n` designs, the most valuable first, away from those that are still `running`."""
-    posterior = posterior_on(model, target, space, SMC.points)
+    question = Question.of(model, target, space, SMC.points)
+    posterior = question.posterior
     aim, points = _candidates(Aim(posterior), n, rng)
-    positions = _spread(aim, points, model, data, space, n, running)
+    positions = _spread(aim, points, question, data, space, n, running)
     if len(positions) < n:  # In a discrete space, the probable designs may all have been run.
         anywhere = posterior.initial(next_key(rng), min(30 * (n + len(data)), MAX_FALLBACK))
         positions = _spread(
-            aim, points.join(aim.posterior.points(anywhere)), model, data, space, n, running
+            aim, points.join(aim.posterior.points(anywhere)), question, data, space, n, running
         )
     tried = np.vstack([space.vectors(data.designs), space.vectors(data.failed), running])
-    return Batch(*as_written(model, posterior, positions, tried), aim.slack)
+    return Batch(*as_written(posterior, positions, tried)[:2], aim.slack)
 
 
 def _spread(
     aim: Aim,
     points: Point,
-    model: Model,
+    question: Question,
     data: Dataset,
     space: Space,
     n: int,
@@ -78,7 +79,7 @@ def _spread(
         for table in (vectors, space.vectors(data.designs), space.vectors(data.failed), running)
     )
     fresh = KDTree(runs).query(features)[0] > DISTINCT
-    hits = aim.posterior.limits.contains(model.standardise(data.responses))
+    hits = question.met_by(data, aim.slack)
     taken, log_weights = (
         np.vstack([runs[hits], failed, busy]),
         points.log_likelihood[fresh].astype(float),

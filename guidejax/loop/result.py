@@ -9,10 +9,12 @@ import pandas as pd
 from jaxtyping import Float
 
 from guidejax.errors import InputError
+from guidejax.inverse.question import Question
 from guidejax.inverse.result import Result
 from guidejax.loop.campaign import Campaign, Run
 from guidejax.loop.planner import Planner
 from guidejax.model.preparation import LEAST_DESIGNS
+from guidejax.model.response import POINTS
 from guidejax.problem.band import Limits
 from guidejax.problem.columns import with_columns
 from guidejax.problem.dataset import Dataset
@@ -40,9 +42,9 @@ class Refinement(Result):
 
     def plot(self) -> Any:
         """The band with the designs' predicted and simulated curves, as a matplotlib figure."""
-        from guidejax.report.plots import curves_figure
+        from guidejax.report.responses import responses_figure
 
-        return curves_figure(self, self.curves)
+        return responses_figure(self, self.curves)
 
     def plot_progress(self) -> Any:
         """Each run's miss and the count of confirmed designs, as a matplotlib figure."""
@@ -88,7 +90,8 @@ def conclude(
     inside = space.contains(designs)
     confirmed = np.flatnonzero((miss == 0) & inside)
     confirmed = confirmed[np.unique(vectors[confirmed], axis=0, return_index=True)[1]]
-    probability = model.probability(model.limits(target), vectors[confirmed] - model.space.origin)
+    question = Question.of(model, target, space, POINTS)
+    _, probability, requirements = question.posterior.assess(vectors[confirmed])
     order = np.argsort(-probability, kind="stable")
     confirmed, probability = confirmed[order], probability[order]
     columns = {
@@ -111,16 +114,19 @@ def conclude(
     if elsewhere := ((miss == 0) & ~inside).sum():
         message += f" {elsewhere} run(s) met the target outside the present bounds or constraints."
     return Refinement(
-        message,
-        found,
-        probability,
-        found[:0],
-        found[:1] if len(found) else nearest,
-        counts,
-        model,
-        target,
-        space,
-        settings,
+        message=message,
+        designs=found,
+        probability=probability,
+        requirements=pd.DataFrame(requirements[order], columns=question.checklist.names),
+        objectives=pd.DataFrame(index=found.index),
+        draws=found[:0],
+        closest=found[:1] if len(found) else nearest,
+        diagnostics=counts,
+        model=model,
+        target=target,
+        checklist=question.checklist,
+        space=space,
+        settings=settings,
         curves=curves[confirmed],
         data=data,
         history=with_columns(designs, columns),

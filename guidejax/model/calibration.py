@@ -178,19 +178,35 @@ def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
     options = {"initial_simplex": [[0, 0.35], [0.25, 0.35], [0.1, 0.6]], "maxfev": 16}
     best = minimize(cost, np.zeros(2), method="Nelder-Mead", options=options).x
     tuned = candidate(best)
-    odds = held.log_odds(tuned).clip(-12, 12)
-
-    def corrected(x: np.ndarray) -> float:
-        doubt = ((x[0] - 1) / 0.2) ** 2 + (x[1] / 0.4) ** 2
-        return log_loss(x[0] * odds + x[1], outcomes) + doubt / 2 / evidence
-
-    slope, intercept = minimize(corrected, np.array([1.0, 0]), bounds=[(0.5, 1.5), (-3, 3)]).x
+    slope, intercept = fit_log_odds(held.log_odds(tuned), outcomes, evidence)
     return replace(tuned, scoring=_scoring(pivots, abs(best[1]), slope, intercept))
 
 
-def log_loss(odds: Float[np.ndarray, " m"], outcomes: Bool[np.ndarray, " m"]) -> float:
-    """The mean surprise at the outcomes, capped so that one wild run cannot rule the fit."""
-    return float(-np.log(expit(np.where(outcomes, odds, -odds).astype(float)) + 1e-4).mean())
+def fit_log_odds(
+    odds: Float[np.ndarray, " m"], outcomes: Any, evidence: float
+) -> tuple[float, float]:
+    """The slope and the intercept that make these log odds come true.
+
+    A prior holds them near 1 and 0, against outcomes that are worth `evidence` independent ones.
+    """
+    odds = odds.clip(-12, 12)
+
+    def cost(x: np.ndarray) -> float:
+        penalty = ((x[0] - 1) / 0.2) ** 2 + (x[1] / 0.4) ** 2
+        return log_loss(x[0] * odds + x[1], outcomes) + penalty / 2 / evidence
+
+    slope, intercept = minimize(cost, np.array([1.0, 0]), bounds=[(0.5, 1.5), (-3, 3)]).x
+    return float(slope), float(intercept)
+
+
+def log_loss(odds: Float[np.ndarray, " m"], outcomes: Any) -> float:
+    """The mean surprise at the outcomes, capped so that one wild run cannot rule the fit.
+
+    An outcome may also be the share of several that came true.
+    """
+    chance = expit(odds.astype(float))
+    surprise = outcomes * np.log(chance + 1e-4) + (1 - outcomes) * np.log(1 - chance + 1e-4)
+    return float(-surprise.mean())
 
 
 def _scoring(pivots: int, tails: float, slope: float = 1, intercept: float = 0) -> Scoring:

@@ -24,7 +24,9 @@ LEAST_SHARE = 0.45  # Of an even weight. A part with less is not worth the slowe
 RESAMPLES = 32
 
 
-def default_candidates() -> dict[str, Surrogate]:
+def default_candidates(points: int) -> dict[str, Surrogate]:
+    if points == 1:  # A number has no positions for a field to follow.
+        return {"MLP": MLP(), "GP": GP()}
     return {
         "NeuralField": NeuralField(),
         "MLP": MLP(),

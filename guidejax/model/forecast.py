@@ -1,15 +1,15 @@
-"""The prediction for one design: a pytree that scores a band."""
+"""The prediction for one design: a pytree that scores a band, and draws curves."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from guidejax.gaussian.box import FAR, log_probability
-from guidejax.gaussian.covariance import Covariance
+from guidejax.gaussian.covariance import Covariance, Dense, LowRank, dot
 from guidejax.gaussian.interval import mixture_score
 from guidejax.problem.band import Band, Between
 from guidejax.storage.trees import stored_as
@@ -39,9 +39,30 @@ class Scoring(eqx.Module):
         return jax.nn.log_sigmoid(self.slope * log_odds(log_p) + self.intercept)
 
 
+def root(variance: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """A square root whose gradient at 0 is 0, and not NaN."""
+    return jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+
+
 def log_odds(log_p: Float[Any, "*n"]) -> Float[Array, "*n"]:
     """Capped where float32 can no longer tell the probability from 1."""
     return log_p - jnp.log(1e-7 - jnp.expm1(log_p))
+
+
+class Noise(NamedTuple):
+    """Standard normal numbers, from which n errors of one curve are made.
+
+    Attributes:
+        shared: One for each row of the covariance's factor.
+        own: One for each point.
+        size: Sets the factor on the whole error that gives the heavy tails.
+        jump: Sets where the curve jumps.
+    """
+
+    shared: Float[Any, "*b n rank"]
+    own: Float[Any, "*b n k"]
+    size: Float[Any, "*b n"]
+    jump: Float[Any, "*b n"]
 
 
 class Forecast(eqx.Module):
@@ -49,7 +70,7 @@ class Forecast(eqx.Module):
 
     With a `jump`, each point is a mixture of two Gaussians, and the covariance of either one is
     also the copula that joins the points. `log_survival` is the log probability that the run gives
-    a curve at all.
+    a curve at all. A covariance that is given in full comes with a `factored` form, for drawing.
     """
 
     mean: Float[Array, " k"]
@@ -57,6 +78,42 @@ class Forecast(eqx.Module):
     scoring: Scoring
     jump: Jump | None = None
     log_survival: Float[Any, ""] = 0.0
+    factored: LowRank | None = None
+
+    @property
+    def low_rank(self) -> LowRank:
+        return cast(LowRank, self.covariance) if self.factored is None else self.factored
+
+    def at(self, points: Int[Array, " m"]) -> "Forecast":
+        """The forecast of these points alone."""
+        mean, jump, low_rank = jax.tree.map(
+            lambda leaf: leaf[..., points], (self.mean, self.jump, self.low_rank)
+        )
+        if isinstance(self.covariance, LowRank):
+            return replace(self, mean=mean, jump=jump, covariance=low_rank)
+        covariance = Dense(self.covariance.matrix[points][:, points])
+        return replace(self, mean=mean, jump=jump, covariance=covariance, factored=low_rank)
+
+    def widened(self, shift: Float[Array, " k"], rows: Float[Array, "m k"]) -> "Forecast":
+        """The forecast of the curve plus a Gaussian of mean `shift` and covariance rowsᵀ rows."""
+        covariance: Covariance
+        if isinstance(self.covariance, LowRank):
+            factor = jnp.concatenate([self.covariance.factor, rows])
+            covariance = LowRank(factor, self.covariance.noise)
+        else:
+            covariance = Dense(self.covariance.matrix + dot(rows.T, rows))
+        return replace(self, mean=self.mean + shift, covariance=covariance, factored=None)
+
+    def errors(self, noise: Noise) -> Float[Array, "n k"]:
+        """Draws of the true curve less the mean."""
+        factor, variance = self.low_rank.factor, self.low_rank.noise
+        errors = dot(noise.shared, factor) + noise.own * root(variance)
+        if self.scoring.tails is not None:
+            errors *= jnp.exp(self.scoring.tails * noise.size)[:, None]
+        if self.jump is None:
+            return errors
+        passed = jax.scipy.special.ndtr(noise.jump)[:, None] < jax.nn.sigmoid(self.jump.log_odds)
+        return errors + passed * self.jump.size - self.jump.mean
 
     def extended(self, between: Between) -> "Forecast":
         """The forecast of the curve and then of its values at these further places."""

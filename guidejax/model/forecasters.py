@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from guidejax.gaussian.covariance import Dense
+from guidejax.gaussian.box import FAR
+from guidejax.gaussian.cholesky import factorise
+from guidejax.gaussian.covariance import Dense, LowRank
 from guidejax.model.calibration import Calibration
 from guidejax.model.extrapolation import Extent
-from guidejax.model.forecast import Forecast, Scoring
+from guidejax.model.forecast import Forecast, Scoring, root
 from guidejax.model.sizing import Sizing
 from guidejax.model.survival import Survival
 from guidejax.problem.chart import Encoder
@@ -23,6 +26,13 @@ from guidejax.surrogates.base import Moments, Predictor
 class Forecaster(eqx.Module):
     @abc.abstractmethod
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast: ...
+
+    def mean_at(
+        self, offsets: Float[Array, " d"], points: Int[Array, " m"] | None
+    ) -> Float[Array, " m"]:
+        """The forecast's mean at some of its points, or at all."""
+        mean = self(offsets).mean
+        return mean if points is None else mean[points]
 
 
 @stored_as("fitted")
@@ -47,14 +57,39 @@ class Fitted(Forecaster):
 
 
 class Stated(Forecaster):
-    """A user's own function, taken at its word."""
+    """One response of a user's own function, taken at its word.
+
+    Attributes:
+        function: Gives the mean and the covariance of all the responses, side by side.
+        noise: A variance to add at each of those points.
+        part: Where this response starts and stops among them.
+        rank: How many directions of the covariance are drawn jointly.
+    """
 
     function: Callable[[Array], tuple[Any, Any]]
     origin: Float[Any, " d"]
-    noise: Float[Any, " k"]
+    noise: Float[Any, " size"]
     scoring: Scoring
+    part: tuple[int, int] = eqx.field(static=True)
+    rank: int = eqx.field(static=True)
 
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
         outputs = self.function(jnp.asarray(offsets + self.origin))
         mean, covariance = (jnp.asarray(output, offsets.dtype) for output in outputs)
-        return Forecast(mean, Dense(covariance + jnp.diag(self.noise)), self.scoring)
+        covariance, own = covariance + jnp.diag(self.noise), slice(*self.part)
+        factor, rest = _factor(covariance, self.rank)
+        factored = LowRank(factor[:, own], rest[own])
+        return Forecast(mean[own], Dense(covariance[own, own]), self.scoring, factored=factored)
+
+
+def _factor(
+    covariance: Float[Array, "k k"], rank: int
+) -> tuple[Float[Array, "rank k"], Float[Array, " k"]]:
+    """A pivoted Cholesky factor, and the variance that it leaves. Its correlation has no slope."""
+    std = root(covariance.diagonal())
+    unit = jnp.where(std > 0, std, 1)
+    correlation = jax.lax.stop_gradient(covariance / unit / unit[:, None])
+    far = jnp.full_like(std, FAR)
+    order, loadings, scale, is_pivot = factorise(-far, far, lambda row: correlation[row], rank)
+    own = order[:, None] == jnp.arange(len(std))
+    return (loadings + own * scale) * std, jnp.where(is_pivot, 0, scale * std) ** 2

@@ -55,14 +55,14 @@ class Prepared(NamedTuple):
 
 def prepare(given: Dataset, previous: Prepared | None = None) -> Prepared:
     """With the `previous` runs of a loop, their scale is kept, so that training can go on."""
-    _require_enough(given)
+    require_learnable(given)
     features = _encoder(given)(_offsets(given))
     wild = find_wild(features, given.responses)
     knee = previous.knee if previous else _choose_knee(given[~wild], features[~wild])
     if knee is not None:
         wild = find_wild(features, compress(given.responses, knee))
     data = given.with_failed(wild) if wild.any() else given
-    _require_enough(data)
+    require_learnable(data)
     encoder = _encoder(data)
     runs, varies = _standardise(data, encoder(_offsets(data)), knee)
     notes = _wild_notes(given, np.flatnonzero(wild))
@@ -77,22 +77,27 @@ def _encoder(data: Dataset) -> Encoder:
     return Encoder.of(data.space, _offsets(data))
 
 
-def _require_enough(data: Dataset) -> None:
+def require_learnable(data: Dataset) -> None:
     distinct = min(len(np.unique(data.groups)), len(np.unique(_offsets(data), axis=0)))
     if distinct < LEAST_DESIGNS:
         raise InputError(
             f"There are {distinct} distinct designs or groups of runs. Training and calibration "
             f"need at least {LEAST_DESIGNS}, and do well from about 100."
         )
+    if not _varies(data.values).any():
+        kind = "curve" if data.layout.size > 1 else "value"
+        raise InputError(f"Every run has the same {kind}, so there is nothing to learn.")
+
+
+def _varies(curves: Float[np.ndarray, "n k"]) -> Bool[np.ndarray, " k"]:
+    return np.ptp(curves, axis=0) > 1e-12 * abs(curves).max(0)
 
 
 def _standardise(
     data: Dataset, features: Float[np.ndarray, "n features"], knee: float | None
 ) -> tuple[Runs, Bool[np.ndarray, " k"]]:
     curves = compress(data.responses, knee)
-    varies = np.ptp(curves, axis=0) > 1e-12 * abs(curves).max(0)
-    if not varies.any():
-        raise InputError("Every run has the same curve, so there is nothing to learn.")
+    varies = _varies(curves)
     centre, std = np.where(varies, curves.mean(0), curves[0]), curves.std(0)
     scale = np.maximum(std, LEAST_SCALE * std.max())
     grid = (data.grid - data.grid.mean()) / (data.grid.std() or 1)

@@ -4,37 +4,36 @@ import importlib
 import pkgutil
 from typing import Any
 
-import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
 from guidejax import surrogates
 from guidejax.errors import InputError
 from guidejax.model.forecasters import Stated
-from guidejax.model.model import Model
+from guidejax.model.response import ResponseModel
 from guidejax.problem.chart import Encoder
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.domain import Inferred
 from guidejax.problem.parameters import Categorical, Integer, Real
+from guidejax.problem.responses import UNNAMED, Layout, Response
 from guidejax.problem.space import Space
 from guidejax.storage.archive import read_archive, write_archive
 from guidejax.storage.files import FilePath
 from guidejax.storage.trees import flatten, stored_as, unflatten
 
 KIND = "guidejax model"
-VERSION = 2
+VERSION = 3
 
-for _class in (Real, Integer, Categorical, Inferred, Encoder):
+for _class in (Real, Integer, Categorical, Inferred, Encoder, Response):
     stored_as(_class.__name__.lower())(_class)
 
 
-def save(model: Model, path: FilePath) -> None:
-    if isinstance(model.forecaster, Stated):
+def write_model(path: FilePath, fields: dict[str, Any]) -> None:
+    if isinstance(fields["responses"][0].forecaster, Stated):
         raise InputError("A model made from a function cannot be saved: a file holds no code.")
-    space, runs = model.space, model.runs
-    content: dict[str, Any] = vars(model) | {
+    space, runs = fields["space"], fields["runs"]
+    content = fields | {
         "space": (space.parameters, space.constraints, space.inferred),
-        "runs": runs and (space.vectors(runs.designs), runs.responses, runs.groups),
+        "runs": runs and (space.vectors(runs.designs), runs.values, runs.groups),
         "failed": runs and space.vectors(runs.failed),
     }
     arrays: dict[str, np.ndarray] = {}
@@ -46,32 +45,50 @@ def save(model: Model, path: FilePath) -> None:
     write_archive(path, KIND, VERSION, saved, arrays)
 
 
-def load(path: FilePath) -> Model:
-    """Read a model that `model.save` wrote."""
+def read_model(path: FilePath) -> dict[str, Any]:
+    """The fields of the model in a file of any format so far."""
     for module in pkgutil.iter_modules(surrogates.__path__):  # Each registers its own classes.
         importlib.import_module(f"{surrogates.__name__}.{module.name}")
     with read_archive(path, KIND, VERSION) as (saved, arrays):
-        content, prior = unflatten(_upgraded(saved["model"]), arrays), None
-        if saved["prior"] is not None:
-            from guidejax.problem.prior import prior_from_json
+        fields = unflatten(_upgraded(saved["model"]), arrays)
+        fields = fields if "responses" in fields else _from_one_curve(fields)
+        space = _space(fields["space"], saved["prior"])
+        for model in fields["responses"]:
+            # Arrays that do not fit together are found now, by their shapes alone.
+            curves = model.shapes(len(space.names)).mean, model.centre, model.scale
+            if any(curve.shape != model.response.places.shape for curve in curves):
+                raise ValueError("its arrays differ in length")
+        layout = Layout(tuple(model.response for model in fields["responses"]), fields["named"])
+        runs = _runs(space, layout, fields["runs"], fields.pop("failed"))
+        return fields | {"space": space, "runs": runs}
 
-            prior = prior_from_json(saved["prior"])
-        parameters, constraints, inferred = content["space"]
-        space = Space(parameters, constraints, prior).replace(inferred=inferred)
-        runs, failed = None, content.pop("failed", None)  # Format 1 kept no failed runs.
-        if content["runs"] is not None:
-            vectors, responses, groups = content["runs"]
-            designs = space.frame(vectors)
-            failed = None if failed is None else space.frame(failed)
-            runs = Dataset(
-                designs, responses, content["grid"], space=space, groups=groups, failed=failed
-            )
-        model = Model(**content | {"space": space, "runs": runs})
-        # Arrays that do not fit together are found now, by their shapes alone.
-        forecast = eqx.filter_eval_shape(model.forecaster, jnp.zeros(len(space.names)))
-        if len({forecast.mean.shape, model.grid.shape, model.centre.shape, model.scale.shape}) > 1:
-            raise ValueError("its arrays differ in length")
-        return model
+
+def _space(parts: tuple[Any, ...], prior: Any) -> Space:
+    parameters, constraints, inferred = parts
+    if prior is not None:
+        from guidejax.problem.prior import prior_from_json
+
+        prior = prior_from_json(prior)
+    return Space(parameters, constraints, prior).replace(inferred=inferred)
+
+
+def _runs(space: Space, layout: Layout, runs: Any, failed: Any) -> Dataset | None:
+    if runs is None:
+        return None
+    vectors, values, groups = runs
+    failed = None if failed is None else space.frame(failed)
+    # A kept part of the runs may lack a response altogether, which a user's runs must not.
+    blank = np.zeros((len(values), 1))
+    data = Dataset(space.frame(vectors), blank, space=space, groups=groups, failed=failed)
+    return data.replace(layout=layout, values=values.reshape(len(data), layout.size))
+
+
+def _from_one_curve(old: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 and 2 hold one curve and no held-out runs. Format 1 has no failed runs either."""
+    response = Response(UNNAMED, old["grid"], old.get("reordered", False))
+    parts = old["forecaster"], old["centre"], old["scale"], old.get("knee"), old["validation"]
+    fields = {name: old.get(name) for name in ("space", "runs", "failed")}
+    return fields | {"responses": (ResponseModel(response, *parts),), "named": False}
 
 
 def _upgraded(saved: Any) -> Any:

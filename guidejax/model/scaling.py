@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from guidejax.problem.arrays import namespace
+
 LEAST_SPAN = 300  # From the small values to the large ones, for a logarithm to be worth a trial.
 TAIL = 0.05
 NOISE_FLOORS = 3  # Where noise changes the sign of values, the scale is linear this far above it.
@@ -19,7 +21,7 @@ def expand(values: Any, knee: float | None) -> Any:
     if knee is None:
         return values
     with np.errstate(over="ignore"):
-        return knee * np.sinh(values)
+        return knee * namespace(values).sinh(values)
 
 
 def slope(curves: Any, knee: float | None) -> Any:

@@ -1,22 +1,18 @@
 """How well a model does on runs that neither its training nor its calibration saw."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from textwrap import indent
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from guidejax.model.choice import Choice
-from guidejax.model.preparation import Prepared
-from guidejax.model.probes import Probes
-from guidejax.model.scaling import expand
 from guidejax.storage.trees import stored_as
-from guidejax.surrogates.base import Moments, Runs
 
 BIN_EDGES = (0.1, 0.3, 0.5, 0.7, 0.9)
 LEAST_EXPLAINED = 0.25
 PROMISE = 0.8
-STRETCHES = 5
 COARSE = 0.3  # Of the tolerance that needs no model.
 MUCH_NARROWER = 0.5
 WORTH_MORE_RUNS = 1.1
@@ -58,6 +54,8 @@ class Validation:
         stretches: The first x, the last x and the tolerance of each part of the curve.
         blind_tolerance: What the runs keep to around their mean curve, with no model at all.
         doubling_gain: The factor by which the last doubling of the runs cut the error.
+        is_number: The response is a number, and no curve.
+        axes: The response's titles of x and of its values.
     """
 
     surrogate: str
@@ -77,6 +75,8 @@ class Validation:
     blind_tolerance: float = np.inf
     doubling_gain: float | None = None
     measure: str = "loss on practice bands"
+    is_number: bool = False
+    axes: tuple[str, str] = ("", "")
 
     @property
     def calibration_error(self) -> float:
@@ -89,11 +89,17 @@ class Validation:
     @property
     def verdict(self) -> str:
         """What bands the model can serve, and whether more runs would narrow them."""
+        kind = "value" if self.is_number else "curve"
         if not self.usable:
             return (
                 f"The data cannot support design: the model explains {max(self.explained, 0):.1%} "
-                "of how the curves differ, so one design is about as likely as another. Add runs, "
-                "or the parameters that drive the curve."
+                f"of how the {kind}s differ, so one design is about as likely as another. Add "
+                f"runs, or the parameters that drive the {kind}."
+            )
+        if self.is_number:
+            return (
+                f"{PROMISE:.0%} of runs lie within {self._band(self.tolerance)} of their predicted "
+                f"value, and differ by {self._band(self.blind_tolerance)}.{self._outlook()}"
             )
         sentence = (
             f"The data supports design only to bands of about {self._band(self.tolerance)} or "
@@ -110,7 +116,7 @@ class Validation:
 
     def plot(self) -> Any:
         """Claims against outcomes, and the error along the curve, as a matplotlib figure."""
-        from guidejax.report.plots import reliability_figure
+        from guidejax.report.reliability import reliability_figure
 
         return reliability_figure(self)
 
@@ -140,57 +146,36 @@ class Validation:
         return f" More runs would help: the last doubling cut the error by {cut:.0%}."
 
 
-def summarise(
-    prepared: Prepared,
-    choice: Choice,
-    probes: Probes,
-    held: Runs,
-    probability: Float[np.ndarray, " m"],
-    outcomes: Bool[np.ndarray, " m"],
-) -> Validation:
-    """`held` has the held-out runs, and the last two the claims and outcomes of practice bands."""
-    grid, knee, scale = prepared.data.grid, prepared.knee, held.scale * prepared.varies
-    curves, predicted = (
-        expand(held.centre + scale * values, knee)
-        for values in (held.responses, choice.moments.mean)
-    )
-    squared = float(np.mean((curves - predicted) ** 2))
-    at_jump = _at_jump(held.jumps, choice.moments)
+class Validations(Mapping[str, Validation]):
+    """The held-out figures of each named response."""
 
-    def gaps(centres: Any) -> Float[np.ndarray, "n k"]:
-        apart = abs(held.responses - centres) * scale * (True if at_jump is None else ~at_jump)
-        return apart if knee is None else np.expm1(apart)
+    def __init__(self, by_name: dict[str, Validation]):
+        self._by_name = by_name
 
-    def tolerance(apart: Float[np.ndarray, "n m"]) -> float:
-        return float(np.quantile(apart.max(1), PROMISE))
+    def __getitem__(self, name: str) -> Validation:
+        return self._by_name[name]
 
-    errors = gaps(choice.moments.mean)
-    parts = np.array_split(np.arange(len(grid)), min(STRETCHES, len(grid)))
-    unit = np.sqrt(np.mean(held.scale**2))
-    return Validation(
-        surrogate=choice.name,
-        scores={name: error * unit for name, error in choice.errors.items()},
-        runs=len(errors),
-        rmse=squared**0.5,
-        explained=1 - squared / max(float(curves.var(0).mean()), 1e-300),
-        tolerance=tolerance(errors),
-        brier=float(np.mean((probability - outcomes) ** 2)),
-        reliability=reliability(probability, outcomes),
-        jumps=at_jump is not None,
-        relative=knee is not None,
-        notes=prepared.notes,
-        along=np.stack([grid, np.quantile(errors, PROMISE, axis=0)]),
-        stretches=np.array([(*grid[part[[0, -1]]], tolerance(errors[:, part])) for part in parts]),
-        blind_tolerance=tolerance(gaps(0)),
-        doubling_gain=probes.doubling_gain,
-        measure="RMSE" if knee is None else "RMSE of the logarithm",
-    )
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
 
+    def __len__(self) -> int:
+        return len(self._by_name)
 
-def _at_jump(places: np.ndarray | None, moments: Moments) -> Bool[np.ndarray, "n k"] | None:
-    """The points between where each jump was foreseen and where it came, and two to each side."""
-    if places is None or moments.jump is None:
-        return None
-    foreseen = (moments.jump.log_odds < 0).sum(1)
-    apart = abs(np.arange(moments.mean.shape[1]) - (places + foreseen - 1)[:, None] / 2)
-    return apart < abs(places - foreseen)[:, None] / 2 + 2
+    @property
+    def usable(self) -> bool:
+        return all(each.usable for each in self.values())
+
+    @property
+    def verdict(self) -> str:
+        return " ".join(f"{name}: {each.verdict}" for name, each in self.items())
+
+    def plot(self) -> Any:
+        """A row of plots for each response, as a matplotlib figure."""
+        from guidejax.report.reliability import reliability_figure
+
+        return reliability_figure(self)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}:\n{indent(str(each), '  ')}" for name, each in self.items())
+
+    __repr__ = __str__

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from guidejax.errors import InputError
 from guidejax.model.fitting import fit
-from guidejax.model.model import Model
-from guidejax.model.saving import load
+from guidejax.model.model import Model, load
 from guidejax.nacre.simulation import dataset
 from guidejax.storage.files import FilePath
 from guidejax.surrogates.lstm import LSTM

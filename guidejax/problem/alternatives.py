@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from guidejax.errors import InputError
-from guidejax.problem.constraints import Clause, evaluate, variables
+from guidejax.problem.constraints import Clause, evaluate
+from guidejax.problem.language import variables
 from guidejax.problem.parameters import Parameter, is_discrete
 from guidejax.problem.region import Region
 

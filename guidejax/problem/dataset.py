@@ -91,7 +91,7 @@ class Dataset:
         failed = as_frame(failed, columns if space is None else space.names)
         lost = self.space.vectors(failed, strict=False)
         self.failed = self.space.frame(lost[np.isfinite(lost).all(1)])
-        if (empty := ~self.layout.has(self.values).any(1)).any():
+        if (empty := self.layout.has(self.values).sum(1) == 0).any():
             vars(self).update(vars(self.with_failed(empty)))
         if space is None:
             remarks += few_values_notes(few_values(self.space, self.designs))

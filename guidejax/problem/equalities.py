@@ -7,7 +7,8 @@ from jaxtyping import Float
 from guidejax.errors import InputError
 from guidejax.problem.alternatives import Case, Pin
 from guidejax.problem.arrays import Values, namespace
-from guidejax.problem.constraints import Clause, evaluate, variables
+from guidejax.problem.constraints import Clause, evaluate
+from guidejax.problem.language import variables
 from guidejax.problem.parameters import Categorical, Parameter, is_discrete, is_fixed
 from guidejax.problem.region import Region
 

@@ -10,8 +10,8 @@ from scipy.linalg import qr
 from scipy.spatial import KDTree
 
 from guidejax.errors import InputError
-from guidejax.problem.constraints import quote
 from guidejax.problem.domain import Inferred, nearness_weights
+from guidejax.problem.language import quote
 from guidejax.problem.parameters import Categorical, Integer, Parameter, Real, is_fixed, is_log
 from guidejax.problem.space import Space
 

@@ -14,6 +14,7 @@ from guidejax.problem import constraints
 from guidejax.problem.arrays import Values, namespace
 from guidejax.problem.constraints import ROUNDING, Clause
 from guidejax.problem.domain import Domain, nearness_weights
+from guidejax.problem.language import label_codes, variables
 from guidejax.problem.parameters import Integer, is_log
 
 FAR_ORIGIN = 100  # In ranges. From here on, float32 keeps too few digits of origin plus offset.
@@ -61,9 +62,9 @@ class Region(eqx.Module):
         self.whole = np.array([isinstance(kind, Integer) for kind in kinds])
         self.log = np.array([is_log(kind) for kind in kinds])
         self.clauses = tuple(space.clauses())
-        shared = constraints.label_codes(list(space.labels.values()))
+        shared = label_codes(list(space.labels.values()))
         self.codes = tuple(tuple(shared[x] for x in ls or ()) for ls in space.labels.values())
-        named = [i for clause in self.clauses for i in constraints.variables(clause.node)]
+        named = [i for clause in self.clauses for i in variables(clause.node)]
         far = np.isin(np.arange(len(kinds)), named) & (abs(self.origin) > FAR_ORIGIN * self.unit)
         self.bases = tuple((self.origin * far).tolist())
         misses = [1e-30 * miss for miss in self._misses(self.probes(), [1e-30] * len(self.clauses))]

@@ -89,6 +89,19 @@ class Layout:
             raise InputError(f"{name!r} is not one of the responses, {', '.join(self.names)}.")
         return self.responses[self.names.index(name)]
 
+    def curve(self, name: str | None) -> Response:
+        """The curve that a band is meant for. Without a name, there must be only one."""
+        if name is not None and not self[name].is_curve:
+            raise InputError(
+                f"{name!r} is a number. Give its limits as text, such as '{name} <= 1'."
+            )
+        if len(curves := [r for r in self if r.is_curve and name in (None, r.name)]) != 1:
+            raise InputError(
+                f"The responses are {', '.join(self.names)}, so a band must name its curve: "
+                "Spec(bands={name: target}), or [bands] in a spec file."
+            )
+        return curves[0]
+
     def split(self, values: Float[Values, "*n size"]) -> dict[str, Values]:
         """Each response by its name."""
         slices = self.slices

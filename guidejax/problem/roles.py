@@ -10,12 +10,13 @@ from jaxtyping import Float, Int
 from guidejax.errors import InputError
 from guidejax.problem.columns import match
 from guidejax.problem.parameters import Categorical, is_discrete
-from guidejax.problem.replicates import replicate_groups
+from guidejax.problem.replicates import components, replicate_groups
 from guidejax.problem.results import find_results
 from guidejax.problem.space import Space
 
 SPECIMEN = r"(specimen|sample|coupon) ?(id|no|nr|num(ber)?|index|name|label|code)?"
-LEAST_SPECIMENS = 10  # Fewer are likelier kinds of material, and could not be split into folds.
+LEAST_SPECIMENS = 10  # Fewer are likelier kinds of material, unless they are numbered.
+LEAST_GROUPS = 5  # With fewer, too little is left to train on when one is held out.
 LISTED = 3  # Parameters that a note names.
 FEW_VALUES = 12
 RUNS_A_VALUE = 3  # With fewer, the values do not repeat enough to be a stock.
@@ -38,13 +39,26 @@ def take_groups(table: pd.DataFrame, groups: Any, *, guess: bool) -> Roles:
             raise InputError(f"groups={groups!r}: {error}") from None
         return Roles(table.drop(columns=name), table[name], [])
     for name, column in table.items() if guess and table.shape[1] > 1 else ():
-        is_measure = pd.api.types.is_float_dtype(column) and (column % 1 > 0).any()
-        enough = column.nunique() >= LEAST_SPECIMENS
         words = " ".join(re.findall(r"[^\W_]+", name.casefold()))
-        if re.fullmatch(SPECIMEN, words) and enough and not is_measure:
+        is_measure = pd.api.types.is_float_dtype(column) and (column % 1 > 0).any()
+        if is_measure or not re.fullmatch(SPECIMEN, words):
+            continue
+        is_numbered = len({re.sub(r"\d+", "", str(label)) for label in column.dropna()}) == 1
+        if column.nunique() >= (LEAST_GROUPS if is_numbered else LEAST_SPECIMENS):
+            rest = table.drop(columns=name)
             note = f"{name!r} names the specimens, so it is no parameter."
-            return Roles(table.drop(columns=name), column if groups is None else groups, [note])
+            return Roles(rest, _tied(column, rest) if groups is None else groups, [note])
     return Roles(table, groups, [])
+
+
+def _tied(specimens: pd.Series, designs: pd.DataFrame) -> Int[np.ndarray, " n"] | None:
+    """Groups of runs that share a specimen or a design; `None` if the specimens add nothing."""
+    count, codes = len(specimens), pd.factorize(specimens)[0]
+    same = designs.groupby(list(designs), dropna=False).ngroup().to_numpy()
+    # Where 1, 2, 3 number each design's repeats, this joins all the runs.
+    groups = components(np.column_stack([same, count + codes])[codes >= 0], 2 * count)[same]
+    repeats = specimens.dropna().duplicated().any()
+    return groups if repeats and len({*groups}) >= LEAST_GROUPS else None
 
 
 def drop_results(

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from guidejax.errors import InputError, require_count
 from guidejax.problem.columns import as_frame, match, read_numbers, to_column, to_numbers
 from guidejax.problem.domain import Domain, Inferred
+from guidejax.problem.language import variables
 from guidejax.problem.parameters import Categorical, Parameter, Real, as_parameter
 
 MAX_PARAMETERS = 500
@@ -86,6 +87,36 @@ class Space(Domain):
     def constrain(self, *texts: str) -> "Space":
         """The space with further constraints."""
         return self.replace(constraints=self.constraints + texts)
+
+    def without(self, *names: str) -> "Space":
+        """The space of the other parameters. The constraints that name these ones go too."""
+        if not names:
+            return self
+        if not isinstance(self.prior, Mapping | None):
+            raise InputError(f"A joint prior cannot leave out {names[0]}. Give a prior by name.")
+        kept, gone = [name not in names for name in self.names], self.rules_on(*names)
+
+        def others(by_name: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in by_name.items() if name not in names}
+
+        inferred = self.inferred and replace(
+            self.inferred,
+            reach=others(self.inferred.reach),
+            relations=tuple(text for text in self.relations if text not in gone),
+            anchors=None if self.inferred.anchors is None else self.inferred.anchors[:, kept],
+        )
+        return self.replace(
+            parameters=others(self.parameters),
+            constraints=tuple(text for text in self.constraints if text not in gone),
+            prior=others(self.prior or {}) or None,
+            inferred=inferred,
+        )
+
+    def rules_on(self, *names: str) -> list[str]:
+        """The constraints and relations that name any of these parameters."""
+        positions = {at for at, name in enumerate(self.names) if name in names}
+        naming = (clause.text for clause in self.clauses() if variables(clause.node) & positions)
+        return list(dict.fromkeys(naming))
 
     def release(self) -> "Space":
         """The space without what was inferred beyond its bounds: relations, gaps and nearness."""

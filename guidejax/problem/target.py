@@ -14,6 +14,8 @@ from guidejax.problem.off_grid import with_off_grid
 
 SLIVER = 0.025  # Of the grid. A whole target on less than this is likely in other units.
 
+FEW_STRETCHES = 6  # A band of no more steps than this is described by them.
+
 Stretch = tuple[float, float, float, float]
 
 
@@ -203,6 +205,27 @@ class Target:
                 f"{grid[-1]:g}. Check the units of x."
             )
 
+    def describe(self) -> str:
+        """What is asked, in the terms in which it was asked."""
+        if self._stretches:
+            return "; ".join(_in_words(*stretch) for stretch in self._stretches)
+        if self._band is None:
+            return f"a curve of {len(self.curve)} points, with no tolerance"
+        asked, (lower, upper) = self.band.binding, self.band
+        x = (np.arange(len(asked)) if self.grid is None else self.grid)[asked]
+        edges = np.stack([lower[asked], upper[asked]])
+        changes = np.flatnonzero(np.append(True, (edges[:, 1:] != edges[:, :-1]).any(0)))
+        if len(changes) <= min(FEW_STRETCHES, len(x) / 2) and np.ptp(np.flatnonzero(asked)) < len(
+            x
+        ):
+            stops = x[np.append(changes[1:], len(x)) - 1]
+            return "; ".join(map(_in_words, x[changes], stops, *edges[:, changes]))
+        widths = self.tolerance[np.isfinite(self.tolerance)]
+        sizes = dict.fromkeys(f"±{end(widths):.4g}" for end in (min, max)) if len(widths) else {}
+        kinds = [f"within {' to '.join(sizes)} of a curve"] * bool(sizes)
+        kinds += ["on one side of a curve"] * (len(widths) < len(x))
+        return f"{', and in places '.join(kinds)}, from x = {x[0]:g} to {x[-1]:g}"
+
     def __repr__(self) -> str:
         span = "" if self.grid is None else f", x from {self.grid[0]:g} to {self.grid[-1]:g}"
         return f"Target({len(self.curve)} points{span})"
@@ -218,6 +241,15 @@ def require_target(target: object, reordered: bool) -> Target:
             "to front. Give the target its grid."
         )
     return target
+
+
+def _in_words(start: float, stop: float, least: float, most: float) -> str:
+    bounds = [f"at least {least:.6g}"] * bool(least > -np.inf)
+    bounds += [f"at most {most:.6g}"] * bool(most < np.inf)
+    where = f"from x = {start:g} to {stop:g}" if start > -np.inf else f"up to x = {stop:g}"
+    if stop == np.inf:
+        where = f"from x = {start:g} on" if start > -np.inf else "everywhere"
+    return f"{' and '.join(bounds) or 'free'} {f'at x = {start:g}' if start == stop else where}"
 
 
 def _as_curve(values: Any, what: str) -> Float[np.ndarray, " m"]:

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +14,13 @@ from jaxtyping import Float
 from guidejax.inverse import metrics
 from guidejax.inverse.messages import percent
 from guidejax.inverse.result import Result
+from guidejax.problem.checklist import Banded, Checklist
 from guidejax.problem.columns import with_columns
-from guidejax.problem.dataset import curve_table
-from guidejax.problem.target import Target
-from guidejax.report import plots
+from guidejax.report import plots, reasons
 from guidejax.report.figure import Figure
 from guidejax.report.page import embed, render
+from guidejax.report.reliability import reliability_figure
+from guidejax.report.responses import meets, responses_figure
 from guidejax.storage.destinations import results_folder
 from guidejax.storage.earlier import RECORD, digest
 from guidejax.storage.files import FilePath
@@ -28,10 +30,13 @@ MOST_ROWS = 200
 
 
 class Check(NamedTuple):
-    """The designs as a simulator found them, with its names for the axes and any picture."""
+    """The designs as a simulator found them, with any names for the axes and any picture.
 
-    curves: Float[np.ndarray, "n k"]
-    labels: tuple[str, str]
+    `values` has a row for each design at each of the conditions.
+    """
+
+    values: Float[np.ndarray, "runs size"]
+    axes: tuple[str, str] | None = None
     picture: Figure | None = None
     caption: str = ""
     cards: dict[str, str] | None = None  # In place of the claimed and the feasible share.
@@ -46,34 +51,53 @@ def save_result(
 
 def write_result(result: Result, scratch: Path, check: Check | None = None) -> None:
     """The record comes last, and lists all that the scratch folder then holds."""
-    table, grid = result.to_pandas(), result.model.grid
+    table, runs = result.to_pandas(), result.spec.runs(result.designs)
     if check is not None:
-        table = with_columns(table, {"feasible": result.target.contains(check.curves, grid)})
-        write_table(curve_table(check.curves, grid), scratch / "simulated.csv")
+        table = with_columns(table, {"feasible": meets(result, check.values).all(1)})
+        write_table(_by_run(result, check.values), scratch / "simulated.csv")
     write_table(table, scratch / "designs.csv")
-    write_table(curve_table(result.prediction.mean, grid), scratch / "curves.csv")
+    write_table(_by_run(result, result.model.predicted_values(runs)), scratch / "curves.csv")
     (scratch / "report.html").write_text(_page(result, table, check), encoding="utf-8")
     files = {file.name: digest(file) for file in sorted(scratch.iterdir())}
     text = json.dumps(_record(result) | {"files": files}, indent=2, allow_nan=False, default=float)
     (scratch / RECORD).write_text(text + "\n", encoding="utf-8")
 
 
-def holds_another_band(folder: Path, target: Target, grid: Float[np.ndarray, " k"]) -> bool:
-    """Whether the folder has results that new ones for this target would not supersede."""
+def holds_another_spec(folder: Path, checklist: Checklist) -> bool:
+    """Whether the folder has results that new ones for this spec would not supersede."""
     try:
-        return json.loads((folder / RECORD).read_bytes())["band"] != _band(target, grid)
+        record = json.loads((folder / RECORD).read_bytes())
+        return any(record[name] != value for name, value in _asked(checklist).items())
     except FileNotFoundError:
         return False
     except (ValueError, LookupError, TypeError):
         return True
 
 
-def _band(target: Target, grid: Float[np.ndarray, " k"]) -> dict[str, list[float | None]]:
+def _by_run(result: Result, values: Float[np.ndarray, "runs size"]) -> pd.DataFrame:
+    """Under conditions a design has several rows, so each says whose it is, counting from 1."""
+    table = result.model.layout.table(values)
+    if not result.spec.conditions:
+        return table
+    numbers = pd.DataFrame(index=range(len(result.designs)))
+    runs = result.spec.runs(numbers)
+    runs = with_columns(runs, {"design": 1 + runs.index // len(result.spec.combinations)})
+    return pd.concat([runs.iloc[:, -1:], runs.iloc[:, :-1], table], axis=1)
+
+
+def _asked(checklist: Checklist) -> dict[str, Any]:
     def listed(edge: np.ndarray) -> list[float | None]:
         return [value if np.isfinite(value) else None for value in edge.tolist()]
 
-    lower, upper = map(listed, target.on(grid))
-    return {"x": grid.tolist(), "lower": lower, "upper": upper}
+    bands = {}
+    for entry in checklist.requirements:
+        if isinstance(entry, Banded):
+            grid = checklist.layout[entry.response].places
+            lower, upper = map(listed, entry.target.on(grid))
+            bands[entry.response] = {"x": grid.tolist(), "lower": lower, "upper": upper}
+    if checklist.spec.lone_band is not None:
+        return {"band": bands.popitem()[1]}
+    return {"spec": checklist.spec.describe(), "bands": bands}
 
 
 def _record(result: Result) -> dict[str, Any]:
@@ -86,7 +110,8 @@ def _record(result: Result) -> dict[str, Any]:
         "diagnostics": result.diagnostics,
         "closest": result.closest.to_dict("records")[0],
         "space": result.space.describe(),
-        "band": _band(result.target, result.model.grid),
+        "relaxations": result.relaxations,
+        **_asked(result.checklist),
     }
 
 
@@ -94,22 +119,29 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
     validation, runs = result.model.validation, result.model.runs
     cards = {}
     figures = {
-        "curves": plots.curves_figure(result, *(check[:2] if check else ())),
+        "curves": responses_figure(result, *(check[:2] if check else ())),
         "check": check and check.picture,
-        "reliability": validation and plots.reliability_figure(validation),
+        "reliability": validation and reliability_figure(validation),
     }
     if result.found:
         cards = {"designs": f"{len(table):,}"}
         if check and check.cards:
             cards |= check.cards
         else:
-            cards["mean claimed probability"] = percent(result.probability.mean())
+            kind = "expected yield" if result.spec.scatter else "chance of working"
+            cards[f"{kind}, on average"] = percent(result.probability.mean())
             if check:
-                cards["feasible by simulation"] = f"{table.iloc[:, -1].mean():.0%}"
+                cards["work in the simulator"] = f"{table.iloc[:, -1].mean():.0%}"
         if runs is not None:
-            variety = metrics.vendi_score(result.designs.iloc[:1000], runs.designs)
-            cards["effectively distinct (Vendi score)"] = f"{variety:.1f}"
+            variety = metrics.vendi_score(
+                result.designs.iloc[:1000], runs.designs[list(result.space.names)]
+            )
+            cards["of them are clearly different designs"] = f"{variety:.0f}"
         figures |= {"ranges": plots.ranges_figure(result), "pairs": plots.pairs_figure(result)}
+        if result.spec.lone_band is None:
+            figures["requirements"] = reasons.requirements_figure(result)
+            figures["trade-off"] = reasons.trade_off_figure(result)
+            figures["sensitivity"] = reasons.sensitivity_figure(result)
     # The verdict on a design comes first, where a wide table does not scroll it away.
     order = np.roll(np.arange(table.shape[1]), table.shape[1] - result.designs.shape[1])
     shown = table.iloc[:MOST_ROWS, order] if result.found else result.closest
@@ -126,8 +158,13 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
         columns=list(shown),
         rows=[[_cell(value) for value in row] for row in shown.itertuples(index=False)],
         diagnostics={name: _cell(value) for name, value in result.diagnostics.items()},
-        validation=str(validation).splitlines() if validation else [],
+        validation=_validation_lines(validation),
     )
+
+
+def _validation_lines(validation: Any) -> dict[str, list[str]]:
+    by_name = validation if isinstance(validation, Mapping) else {"": validation}
+    return {name: str(each).splitlines() for name, each in by_name.items() if each}
 
 
 def _cell(value: object) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from guidejax.loop.result import Refinement
 from guidejax.report.design import Check, write_result
 from guidejax.report.figure import Figure
-from guidejax.report.plots import BLUE, GREEN, GREY, ORANGE, tidy
+from guidejax.report.style import BLUE, GREEN, GREY, ORANGE, tidy
 from guidejax.storage.destinations import results_folder
 from guidejax.storage.earlier import LOOP_MODEL, RUNS
 from guidejax.storage.files import FilePath

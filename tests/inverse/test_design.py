@@ -93,17 +93,6 @@ def test_a_constraint_holds_far_from_zero(model, target):
     assert (designs.x1 < designs.x2).all()
 
 
-def test_a_needle_that_the_swarm_misses_is_not_refused(line_model, monkeypatch):
-    def lost(posterior, *_):
-        return posterior.points(np.full((1, 2), 5.0)), 0
-
-    monkeypatch.setattr("guidejax.inverse.solving.find_support", lost)
-    result = gj.design(line_model, LINE, 10)
-    assert len(result.designs) == 10
-    assert LINE.contains(result.prediction.mean, line_model.grid).all()
-    assert "a descent then found" in result.message
-
-
 def test_a_band_narrower_than_the_models_error_is_a_long_shot_or_refused(line_model):
     result = gj.design(line_model, gj.Target([0.3, 0.8], 0.02, [0, 1]), 10)
     assert "long shots" in result.message

@@ -70,7 +70,7 @@ def test_the_default_drops_a_hopeless_candidate_early_and_says_what_it_kept(
             return super().train(runs, key)
 
     candidates = {"line": Counted(), "GP": gj.GP()}
-    monkeypatch.setattr("guidejax.model.fitting.default_candidates", lambda: candidates)
+    monkeypatch.setattr("guidejax.model.training.default_candidates", lambda _: candidates)
     model = gj.fit(runs)
     assert trainings == [96]
     assert model.validation.surrogate == "GP"

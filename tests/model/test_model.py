@@ -32,7 +32,7 @@ def test_a_function_model_takes_as_many_pivots_as_its_covariance_needs(kind):
     model = gj.Model.from_function(
         lambda x: (x[0] * grid, correlation), gj.Space({"a": (0, 1)}), grid
     )
-    pivots = model.forecaster.scoring.pivots
+    pivots = model.responses[0].forecaster.scoring.pivots
     assert pivots <= 16 if kind == "smooth" else pivots >= 32
     settings = {"lower_limit": np.full(50, -2.0), "maxpts": 20_000, "rng": 0}
     exact = stats.multivariate_normal.cdf(np.full(50, 2.0), 0.5 * grid, correlation, **settings)
@@ -89,7 +89,7 @@ def pickled(entries):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (edit(b'"version": 2', b'"version": 99'), "newer"),
+        (edit(b'"version": 3', b'"version": 99'), "newer"),
         (edit(b'"class": "fitted"', b'"class": "os.system"'), "damaged"),
         (lambda entries: entries.pop("3.npy"), "damaged"),
         (
@@ -135,3 +135,14 @@ def test_an_lstm_saved_in_format_1_predicts_as_it_did_also_once_saved_again(tmp_
     target = gj.Target(prediction.mean[0], 0.03)
     assert gj.probability(model, target, [[0.5, 0.5]]) == pytest.approx(0.336, abs=0.002)
     assert "supports design" in str(model.validation)
+
+
+def test_a_model_saved_in_format_2_opens_whole_and_takes_a_spec():
+    model, grid = gj.load(Path(__file__).parent / "stored/gp-format-2.gjx"), np.linspace(0, 1, 6)
+    mean = [1.50411, 0.61038, 0.24770, 0.10052, 0.04081, 0.01678]
+    np.testing.assert_allclose(model.predict([[0.5, 0.5]]).mean[0], mean, atol=2e-5)
+    target = gj.Target(1.5 * np.exp(-4.5 * grid), 0.003, grid)
+    assert gj.probability(model, target, [[0.5, 0.5]]) == pytest.approx(0.311, abs=0.004)
+    assert (len(model.runs), len(model.runs.failed)) == (40, 2)
+    peaks = gj.probability(model, gj.Spec("max(y) <= 1.5"), [[0.5, 0.4], [0.5, 0.6]])
+    assert peaks == pytest.approx([1, 0], abs=0.06)

@@ -98,9 +98,11 @@ def run_together(folders, words):
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory, model, target):
     # Without pivots a model is quick to compile, and as good for comparing.
-    calibration = model.forecaster.calibration
+    (curve,) = model.responses
+    calibration = curve.forecaster.calibration
     calibration = replace(calibration, scoring=replace(calibration.scoring, pivots=0))
-    model = replace(model, forecaster=replace(model.forecaster, calibration=calibration))
+    curve = replace(curve, forecaster=replace(curve.forecaster, calibration=calibration))
+    model = replace(model, responses=(curve,))
     folders = [tmp_path_factory.mktemp("host") for _ in range(2)]
     for folder in folders:
         model.save(folder / "model.gjx")

@@ -1,0 +1,1 @@
+"""The probability that a design meets a specification, made of a term for each requirement."""

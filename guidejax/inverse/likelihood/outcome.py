@@ -1,0 +1,84 @@
+"""What a model foresees of one run, in the forms that the terms of a likelihood ask for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from guidejax.gaussian.covariance import dot
+from guidejax.inverse.likelihood.views import View
+from guidejax.model.forecast import Forecast, Noise
+from guidejax.problem.formulas import Inputs
+
+
+class Sketch(NamedTuple):
+    """A few made parts, their predicted curves, and n sets of normal weights that mix them."""
+
+    parameters: Float[Array, "few D"]
+    means: Sequence[Float[Array, "few k"]]
+    weights: Float[Array, "n few"]
+
+
+class Outcome(NamedTuple):
+    """The distribution of a run's responses.
+
+    Attributes:
+        forecasts: One for each view. They include any sketch of the scatter.
+        curves: Draws from them, standardised.
+        drawn: The same in the user's units.
+        predicted: The same draws without the model's error. Without scatter that is one run.
+    """
+
+    forecasts: Sequence[Forecast]
+    curves: Sequence[Float[Array, "n k"]]
+    drawn: Inputs
+    predicted: Inputs
+
+    @classmethod
+    def of(
+        cls,
+        views: Sequence[View],
+        forecasts: Sequence[Forecast],
+        parameters: Float[Array, " D"],
+        noise: Sequence[Noise] | None = None,
+        sketch: Sketch | None = None,
+    ) -> "Outcome":
+        """Without `noise`, the only draw is the prediction itself."""
+        means, parameters = [forecast.mean[None] for forecast in forecasts], parameters[None]
+        errors = [
+            forecast.errors(own) for forecast, own in zip(forecasts, noise or (), strict=False)
+        ]
+        if sketch is not None:
+            parameters = _gaussian_like(sketch.parameters, sketch.weights)
+            means = [_gaussian_like(few, sketch.weights) for few in sketch.means]
+            forecasts = [
+                forecast.widened(few.mean(0) - forecast.mean, _deviations(few))
+                for forecast, few in zip(forecasts, sketch.means, strict=True)
+            ]
+        curves = list(map(jnp.add, means, errors)) if noise else means
+        return cls(
+            forecasts,
+            curves,
+            in_units(views, parameters, curves),
+            in_units(views, parameters, means),
+        )
+
+
+def in_units(
+    views: Sequence[View], parameters: Float[Array, "*n D"], curves: Sequence[Float[Array, "*n k"]]
+) -> Inputs:
+    pairs = zip(views, curves, strict=True)
+    return Inputs(parameters, {view.name: view.in_units(curve) for view, curve in pairs})
+
+
+def _deviations(few: Float[Array, "few k"]) -> Float[Array, "few k"]:
+    """Rows whose products add up to the covariance. They are exactly 0 where nothing varies."""
+    apart = few - few[0]
+    return (apart - apart.mean(0)) / len(few) ** 0.5
+
+
+def _gaussian_like(
+    few: Float[Array, "few k"], weights: Float[Array, "n few"]
+) -> Float[Array, "n k"]:
+    return few[0] + (few - few[0]).mean(0) + dot(weights, _deviations(few))

@@ -1,0 +1,188 @@
+"""The best designs that are still probable, or those along the trade-off between objectives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.special import logit
+
+from guidejax.inverse.evolving import log_likelihoods, starts_from
+from guidejax.inverse.posterior import Assessment, to_free
+from guidejax.inverse.question import Question
+from guidejax.inverse.selection import as_written
+from guidejax.problem.spacing import farthest_first
+from guidejax.runtime.progress import progress
+from guidejax.sampling.base import Point
+from guidejax.search.evolution import Costs, Cube, Evolution, Members, Table, limited
+
+STAGES = 2  # After each, the search's own probabilities are checked against the reported ones.
+GENERATIONS, GENERATIONS_A_PARAMETER = 16, 4  # The most in a stage.
+CHECKED = 8
+LARGEST_GAP = 1.5  # In log odds, between the two kinds of probability.
+CERTAIN = 0.9995  # Beyond it, neither kind tells designs apart.
+# How much worse than the best a design may be, in standard deviations among the probable designs.
+WINDOW = 0.06
+SPREADING_GENERATIONS = 16
+SAFETIES = 0.0, 0.3, 0.8, 2.0  # In log odds: room that is left in turn, until enough designs pass.
+APART = 0.01  # In the parameters' standard deviations: nearer designs count as one.
+BALANCE = 0.02  # The weight of every objective for every member, which rules out needless waste.
+
+
+def optimise(
+    question: Question, points: Point, n: int, least: float, rng: np.random.Generator
+) -> Assessment:
+    """Up to `n` designs with a probability of `least` or more, by their first objective.
+
+    The table of the search has the log odds of a design, and then its costs.
+    """
+    posterior, objectives = question.posterior, question.objectives
+    assert objectives is not None
+
+    def measure(cube: Cube) -> Table:
+        costs = objectives.costs_of(posterior.chart.offsets(cube))
+        return np.column_stack([_log_odds(log_likelihoods(posterior, cube)), costs])
+
+    with progress("Optimising", None):
+        search = Evolution(measure, starts_from(points, rng), rng)
+        spread = _spread(search.population.table[:, 1:])
+        weights, wanted = _weights(len(spread), len(search.population.cube), rng), _logit(least)
+        floor, generations = (
+            wanted,
+            GENERATIONS + GENERATIONS_A_PARAMETER * points.position.shape[1],
+        )
+        for _ in range(STAGES):
+            search.run(_costs(weights, spread, floor), generations)
+            floor = wanted + _gap(question, search.population, wanted)
+        if len(spread) > 1:
+            return _passing(question, search.seen, n, least, floor, _along_the_trade_off)
+        _spread_out(search, floor, WINDOW * spread[0])
+
+        def near_the_best(
+            question: Question, members: Members, count: int
+        ) -> Int[np.ndarray, " m"]:
+            return _near_the_best(question, members, count, WINDOW * spread[0])
+
+        return _passing(question, search.seen, n, least, floor, near_the_best)
+
+
+def _logit(probability: Any) -> Any:
+    return logit(np.clip(probability, 1e-12, CERTAIN))
+
+
+def _log_odds(log_probability: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    return log_probability - np.log1p(-np.exp(log_probability).clip(0, 1 - 1e-7))
+
+
+def _spread(costs: Float[np.ndarray, "n objectives"]) -> Float[np.ndarray, " objectives"]:
+    spread = np.ma.masked_invalid(costs).std(0).filled(0)
+    return np.where(spread > 0, spread, 1)
+
+
+def _weights(objectives: int, members: int, rng: np.random.Generator) -> Float[np.ndarray, "n m"]:
+    """Each member's interest in each objective. The ends of a trade-off get the most."""
+    return np.ones((1, 1)) if objectives == 1 else rng.dirichlet(np.full(objectives, 0.6), members)
+
+
+def _costs(
+    weights: Float[np.ndarray, "n m"], spread: Float[np.ndarray, " m"], floor: float
+) -> Costs:
+    """Chebyshev's: the largest weighted distance from the best that is known of each objective."""
+
+    def costs(table: Table) -> Float[np.ndarray, "members n"]:
+        scaled, known = table[:, 1:] / spread, (table[:, 0] >= floor) & np.isfinite(table).all(1)
+        if known.any():
+            front = scaled[known][_undominated(scaled[known])]
+            reach = np.ptp(front, axis=0)
+            scaled = (scaled - front.min(0)) / np.where(reach > 0, reach, 1)
+        worst = (weights[:, None] * scaled).max(-1) + BALANCE * scaled.sum(-1)
+        return limited(worst, floor - table[:, 0])
+
+    return costs
+
+
+def _gap(question: Question, population: Members, wanted: float) -> float:
+    """By how much the search's log odds exceed the reported ones, near those that are wanted."""
+    nearest = population.take(np.argsort(abs(population.table[:, 0] - wanted))[:CHECKED])
+    reported = question.posterior.assess(question.posterior.chart.vectors(nearest.cube)).probability
+    gaps = nearest.table[:, 0].clip(_logit(0.0), _logit(1.0)) - _logit(reported)
+    return float(np.median(gaps).clip(-LARGEST_GAP, LARGEST_GAP))
+
+
+def _spread_out(search: Evolution, floor: float, window: float) -> None:
+    """Let the population drift over all that is probable and nearly as good as the best."""
+    odds, costs = search.seen.table.T
+    if not (known := (odds >= floor) & np.isfinite(costs)).any():
+        return
+    edge = costs[known].min() + window
+    inside = search.seen.take(known & (costs <= edge))
+    chosen = farthest_first(inside.cube, size := len(search.population.cube))
+    search.population = search.population.join(inside.take(chosen)).take(np.arange(-size, 0))
+
+    def level(table: Table) -> Float[np.ndarray, "1 n"]:
+        return limited(np.maximum(table[:, 1], edge) / window, floor - table[:, 0])[None]
+
+    search.run(level, SPREADING_GENERATIONS, until_settled=False)
+
+
+def _passing(
+    question: Question,
+    seen: Members,
+    n: int,
+    least: float,
+    floor: float,
+    choose: Callable[[Question, Members, int], Int[np.ndarray, " m"]],
+) -> Assessment:
+    """Choose, score afresh, and choose again with more room while too few pass."""
+    posterior, untried = question.posterior, np.isfinite(seen.table).all(1)
+    found = posterior.assess(np.zeros((0, len(question.space.names))))
+    for safety in SAFETIES:
+        rows = np.flatnonzero(untried & (seen.table[:, 0] >= min(floor + safety, _logit(1.0))))
+        if len(found.vectors) >= n or not len(rows):
+            break
+        rows = rows[choose(question, seen.take(rows), n - len(found.vectors) + CHECKED // 2)]
+        untried[rows] = False
+        scored = as_written(posterior, to_free(seen.cube[rows]), found.vectors)
+        found = found.join(scored.take(scored.probability >= least))
+        costs = question.costs(found.vectors)
+        order = np.lexsort(costs.T[::-1])
+        order = order[_undominated(costs[order])] if costs.shape[1] > 1 else order
+        found = found.take(order[_distinct(question.features(found.vectors[order]))])
+    # Any that are too many go from all along a trade-off, but for one objective from the worst end.
+    last = len(found.vectors) - 1 if seen.table.shape[1] > 2 else min(n, len(found.vectors)) - 1
+    return found.take(np.linspace(0, last, min(n, last + 1)).round().astype(int))
+
+
+def _near_the_best(
+    question: Question, members: Members, count: int, window: float
+) -> Int[np.ndarray, " m"]:
+    """The best, and others far apart within a window that widens until it holds enough."""
+    order = np.argsort(members.table[:, 1], kind="stable")
+    features = question.features(question.posterior.chart.vectors(members.cube[order]))
+    costs = members.table[order, 1]
+    while True:
+        inside = np.searchsorted(costs, costs[0] + window, side="right")
+        chosen = farthest_first(features[:inside], count, APART)
+        if len(chosen) == count or inside == len(costs):
+            return order[chosen]
+        window *= 2
+
+
+def _along_the_trade_off(question: Question, members: Members, count: int) -> Int[np.ndarray, " m"]:
+    rows = np.flatnonzero(_undominated(members.table[:, 1:]))
+    rows = rows[np.argsort(members.table[rows, 1])]
+    costs = members.table[rows, 1:]
+    return rows[farthest_first(costs / _spread(costs), count)]
+
+
+def _undominated(costs: Float[np.ndarray, "n objectives"]) -> Bool[np.ndarray, " n"]:
+    """The rows that no other matches in every cost and beats in one. Of equal rows, the first."""
+    kept, left = np.zeros(len(costs), bool), np.lexsort(costs.T[::-1])
+    while len(left):
+        kept[left[0]] = True
+        left = left[(costs[left] < costs[left[0]]).any(1)]
+    return kept
+
+
+def _distinct(features: Float[np.ndarray, "n features"]) -> Int[np.ndarray, " m"]:
+    return np.sort(np.unique(features, axis=0, return_index=True)[1])

@@ -1,0 +1,172 @@
+"""Why no design was found, and what would help, in words."""
+
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from guidejax.inverse.conflicts import Conflict
+from guidejax.inverse.messages import failed_runs, percent, unusable
+from guidejax.inverse.posterior import Assessment
+from guidejax.inverse.question import Question
+from guidejax.model.model import Model
+from guidejax.problem.band import Band
+from guidejax.problem.checklist import Banded, Derived
+from guidejax.problem.parameters import Real, is_discrete
+from guidejax.problem.space import Space
+
+AT_BOUND = 0.01  # Of a range.
+OTHER_UNITS = 30  # A factor in size that is more likely a slip than a wish.
+
+
+def plain(question: Question, likeliest: Assessment, least: float) -> str:
+    return " ".join([_verdict(likeliest, least), *_hints(question, likeliest.vectors[:1])])
+
+
+def relaxations(question: Question, conflict: Conflict) -> dict[str, float]:
+    """Each requirement that could give way by itself, and by how much."""
+    pairs = zip(question.checklist.names, conflict.to_meet_all.tolist(), strict=True)
+    return {name: amount for name, amount in pairs if amount > 0}
+
+
+def of_spec(question: Question, conflict: Conflict, likeliest: Assessment, least: float) -> str:
+    """Which requirements are to blame, and the least that one of them would have to give."""
+    entries, sentences = question.checklist.requirements, [_verdict(likeliest, least)]
+    chance = f"for a chance of {percent(conflict.goal)}"
+    helping = np.flatnonzero(conflict.to_meet_all > 0)
+    impossible = np.flatnonzero(conflict.to_meet_itself != 0)
+    if len(impossible):
+        names = _listed([_named(entries[at]) for at in impossible], "and")
+        alone = ", even with nothing else asked" * (len(entries) > 1)
+        sentences.append(f"No design meets {names}{alone}.")
+    elif len(helping) > 1:
+        names = _listed([_named(entries[at]) for at in helping], "and")
+        sentences.append(f"{names} conflict: each can be met, but not all at once.")
+    else:
+        best = likeliest.requirements[likeliest.probability.argmax()]
+        failing = np.flatnonzero((best < conflict.goal) | (best == best.min()))
+        names = _listed([f"{_named(entries[at])} ({percent(best[at])})" for at in failing], "and")
+        sentences.append(
+            f"Each requirement can be met, but they conflict. The likeliest design falls short on "
+            f"{names}."
+        )
+    if len(helping):
+        ways = _listed([_giving(entries[at], conflict.to_meet_all[at]) for at in helping], "or")
+        sentences.append(f"The least that would have to give, {chance}: {ways}.")
+    elif len(giving := np.flatnonzero(conflict.to_meet_itself > 0)):
+        ways = _listed([_giving(entries[at], conflict.to_meet_itself[at]) for at in giving], "and")
+        sentences.append(f"More than one must give, {chance}, and at the least {ways}.")
+    else:
+        sentences.append("Loosening only one of them would not be enough.")
+    return " ".join(sentences + _hints(question, conflict.closest))
+
+
+def _named(entry: Derived | Banded) -> str:
+    return f"the band of {entry.name}" if isinstance(entry, Banded) else repr(entry.name)
+
+
+def _giving(entry: Derived | Banded, amount: float) -> str:
+    words = f"{_named(entry)} by {amount:.3g}"
+    if isinstance(entry, Banded) or len(entry.comparisons) > 1 or not entry.comparisons[0].looser:
+        return words
+    _, bound, looser = entry.comparisons[0]
+    return f"{words}, to {bound + looser * float(f'{amount:.3g}'):.6g}"
+
+
+def _listed(items: list[str], joint: str) -> str:
+    *others, last = items
+    comma = ";" if any("," in item for item in items) else ","
+    return f"{f'{comma} '.join(others)}{comma * (comma == ';')} {joint} {last}" if others else last
+
+
+def _verdict(likeliest: Assessment, least: float) -> str:
+    best = percent(likeliest.probability.max())
+    return f"No design reaches a probability of {percent(least)}; the best found has {best}."
+
+
+def _hints(question: Question, closest: Float[np.ndarray, "1 d"]) -> list[str]:
+    bands = [entry for entry in question.checklist.requirements if isinstance(entry, Banded)]
+    return [
+        *failed_runs(question, closest),
+        *_bounds(question.space, question.space.frame(closest)),
+        *(hint for band in bands for hint in _units(question.model, band)),
+        *unusable(question),
+    ]
+
+
+def of_band(
+    question: Question, vectors: Float[np.ndarray, "1 d"], likeliest: Assessment, least: float
+) -> str:
+    """Where the closest design misses a lone band, and how much wider the band would have to be."""
+    model, closest = question.model, question.space.frame(vectors)
+    _, name, _, (band, between) = cast(Banded, question.checklist.requirements[0])
+    prediction = model.predictions(closest)[name]
+    rows = np.stack([model.layout[name].places, prediction.mean[0], prediction.std[0]])
+    table = np.vstack([between.extend(rows), *band])
+    grid, mean, std, *edges = table[:, np.argsort(table[0], kind="stable")]
+    band = Band(*edges)
+    miss = band.miss(mean)
+    slack = np.minimum(mean - band.lower, band.upper - mean)
+    sentences = [_verdict(likeliest.join(question.posterior.assess(vectors)), least)]
+    if miss.any():
+        worst = miss.argmax()
+        apart = np.cumsum(miss == 0)
+        stretch = grid[(miss > 0) & (apart == apart[worst])]
+        where = (
+            f"from x = {stretch[0]:.4g} to {stretch[-1]:.4g}"
+            if len(stretch) > 1
+            else "at one point"
+        )
+        low = mean[worst] < band.lower[worst]
+        asked = f"at least {band.lower[worst]:.4g}" if low else f"at most {band.upper[worst]:.4g}"
+        sentences.append(
+            f"The closest design misses the band at {np.count_nonzero(miss)} of "
+            f"{band.binding.sum()} points, worst {where}: at x = {grid[worst]:.4g} it gives "
+            f"{mean[worst]:.4g}, where the target asks for {asked}."
+        )
+    else:
+        worst = np.where(std > 0, slack / np.where(std > 0, std, 1), np.inf).argmin()
+        sentences.append(
+            "The closest design's predicted curve lies in the band, but the model is too unsure of "
+            f"it: at x = {grid[worst]:.4g} its error is about ±{std[worst]:.2g}, with "
+            f"{slack[worst]:.2g} to spare. More runs near that design would help."
+        )
+    if (widening := (2 * std - slack).max()) > 0:
+        sentences.append(f"A tolerance wider by about {widening:.2g} would let it through.")
+    else:
+        sentences.append("A lower min_probability would let it through.")
+    return " ".join(sentences + _hints(question, vectors))
+
+
+def _bounds(space: Space, closest: pd.DataFrame) -> list[str]:
+    pressed = [
+        name
+        for name, kind in space.parameters.items()
+        if isinstance(kind, Real)
+        and (kind.low < kind.high and not (is_discrete(kind) and kind.gaps))
+        and not AT_BOUND < kind.share(closest[name][0]) < 1 - AT_BOUND
+    ]
+    if not pressed:
+        return []
+    wide = space.widen().parameters
+    from_data = any(wide[name] != space.parameters[name] for name in pressed)
+    remedy = (
+        "extrapolate=True (--extrapolate) searches beyond the data"
+        if from_data
+        else "wider ones may help"
+    )
+    return [f"It lies at the bounds of {', '.join(pressed[:8])}; {remedy}."]
+
+
+def _units(model: Model, band: Banded) -> list[str]:
+    if model.runs is None:
+        return []
+    peaks = abs(model.runs.values[:, model.layout.slices[band.response]]).max(1)
+    asked, seen = abs(band.target.curve).max(), peaks[np.isfinite(peaks)]
+    if asked == 0 or not len(seen) or seen.min() / OTHER_UNITS < asked < seen.max() * OTHER_UNITS:
+        return []
+    return [
+        f"The target peaks at {asked:.3g} and the runs at {seen.min():.3g} to {seen.max():.3g}: "
+        "check that they are in the same units."
+    ]
