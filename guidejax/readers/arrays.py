@@ -4,13 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from guidejax.errors import InputError
 from guidejax.problem.columns import as_frame
 from guidejax.readers.curves import read_curve
 from guidejax.readers.layout import Choices, Curves, Runs
-from guidejax.readers.limits import require_small_file
-from guidejax.readers.messages import listed, option
-from guidejax.readers.sheets import DAMAGE
+from guidejax.readers.limits import reading
+from guidejax.readers.messages import listed, refusal
 from guidejax.readers.table import Table
 
 DESIGNS = ("designs", "parameters", "params", "inputs", "x", "x_train")
@@ -21,14 +19,12 @@ NAMES = ("names", "parameter_names", "columns")
 
 def read_arrays(path: Path, choices: Choices) -> Runs:
     """The designs and their responses. Pickled objects are never loaded."""
-    try:
-        require_small_file(path)
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return _runs(path, archive, choices)
-    except InputError:
-        raise
-    except (*DAMAGE, OSError, MemoryError) as error:
-        raise InputError(f"{path} is not an archive of plain arrays ({error}).") from error
+    with (
+        reading(path, "an archive of plain arrays", MemoryError),
+        path.open("rb") as file,
+        np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+    ):
+        return _runs(path, archive, choices)
 
 
 def _runs(path: Path, archive: np.lib.npyio.NpzFile, choices: Choices) -> Runs:
@@ -38,21 +34,21 @@ def _runs(path: Path, archive: np.lib.npyio.NpzFile, choices: Choices) -> Runs:
         for key in (key for name in names for key in unused if key.lower() == name.lower()):
             unused.remove(key)
             if np.iscomplexobj(array := np.asarray(archive[key])):
-                raise InputError(f"{path}: {key} is complex. Save its magnitude or real part.")
+                raise refusal(f"{path}: {key} is complex. Save its magnitude or real part.")
             return array
         return None
 
     designs = take(*DESIGNS)
     responses = [take(*RESPONSES) if y is None else take(str(y)) for y in choices.outputs]
     if designs is None or all(values is None for values in responses):
-        raise InputError(
-            f"{path} holds {listed(archive.files) or 'nothing'}. It needs designs and responses, "
-            f"X and y, X_train and y_train, or designs and the arrays in {option('outputs')}."
+        raise refusal(
+            f"{path} holds {listed(archive.files) or 'nothing'}. It needs designs and responses, X "
+            "and y, X_train and y_train, or designs and the arrays in --outputs."
         )
     grid, names = take(*GRID), take(*NAMES)
     if designs.ndim == 3:  # GUIDe's layout repeats the design at each point, with strain last.
         if not np.allclose(designs[..., :-1], designs[:, :1, :-1], atol=0, equal_nan=True):
-            raise InputError(f"{path}: only the designs' last column, x, may change along a curve.")
+            raise refusal(f"{path}: only the designs' last column, x, may change along a curve.")
         designs, grid = designs[:, 0, :-1], designs[..., -1]
     labels = None if names is None else tuple(names.astype(str).tolist())
     frame = as_frame(designs.reshape(len(designs), -1), labels)
@@ -66,7 +62,7 @@ def _runs(path: Path, archive: np.lib.npyio.NpzFile, choices: Choices) -> Runs:
         curves.append(None if values is None else _curves(table, x, values, choices.branch))
     if unused:
         table.notes.append(f"Left out the arrays {listed(unused)}.")
-    return Runs(table, list(table.columns), curves)
+    return Runs(table, [], curves, parameters=list(table.columns))
 
 
 def _curves(table: Table, x: np.ndarray | None, values: np.ndarray, branch: str | None) -> Curves:

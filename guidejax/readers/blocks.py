@@ -6,7 +6,7 @@ and one with names there starts a new block. The rest are titles, settings and c
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 import numpy as np
@@ -58,25 +58,21 @@ class Pattern:
         return TEXT not in over and (not row.is_labelled or len(over) == len(self.numeric))
 
     def is_data(self, row: Row) -> bool:
-        if self.is_comment(row):
-            return False
-        if row.kinds == self.kinds:
-            return True
+        if row.kinds == self.kinds or self.is_comment(row):
+            return not self.is_comment(row)
         if NUMBER not in (over := self.over_numbers(row)):  # A failed run keeps its labels.
-            has_labels = (
-                TEXT in self.kinds and TEXT in row.kinds and len(row.kinds.lstrip(BLANK)) > 1
-            )
-            return has_labels and TEXT not in over
+            has_labels = TEXT in self.kinds and row.is_labelled
+            return has_labels and TEXT not in over and len(row.kinds.lstrip(BLANK)) > 1
         # "~5" is a spoilt number, where "Points" would be the name of a setting.
-        is_spoilt = len(row.kinds) == len(self.kinds) and re.search(
-            r"\d", row.cells[self.numeric[0]]
-        )
-        return over[0] != TEXT or over.count(NUMBER) > 1 or bool(is_spoilt)
+        has_digit = any(map(str.isdigit, row.cells[self.numeric[0]]))
+        is_spoilt = has_digit and len(row.kinds) == len(self.kinds)
+        return over[0] != TEXT or over.count(NUMBER) > 1 or is_spoilt
 
-    def is_units(self, row: Row) -> bool:
-        """Whether most cells are known units, or repeat as names would not."""
+    def is_units(self, row: Row, is_apart: bool) -> bool:
+        """Whether most cells are units or repeat. Apart from the names, `T, V` are names too."""
         uses = Counter(filter(None, row.cells))
-        units = sum(count for cell, count in uses.items() if count > 1 or is_unit(cell))
+        is_known = not is_apart or max(uses.values()) > 1
+        units = sum(n for cell, n in uses.items() if n > 1 or (is_unit(cell) and is_known))
         is_text = {*row.numbers} <= {"1"} and TEXT in self.over_numbers(row)
         return is_text and 2 * units > uses.total()
 
@@ -89,28 +85,32 @@ def find_blocks(rows: list[Row], pattern: Pattern) -> list[Block]:
     blocks = [Block()]
     for at, row in enumerate(rows):
         block = blocks[-1]
-        is_under_names = bool(block.names and not block.rows)
-        if is_under_names and row.line == rows[at - 1].line + 1 and pattern.is_units(row):
+        is_under_names, is_apart = block.names and not block.rows, row.line > rows[at - 1].line + 1
+        if is_under_names and pattern.is_units(row, is_apart):
             block.units = row.cells
         elif names := _header(rows, at, block, pattern):
             blocks.append(Block(names))
+        elif pattern.is_data(row):
+            block.rows.append(row)
         elif not pattern.is_comment(row):
-            is_data = pattern.is_data(row)
-            is_apart = block.rows and row.line > rows[at - 1].line + 1
-            if is_apart and not (is_data and pattern.is_whole(row)):
-                block.breaks.append(len(block.rows))
-            if is_data:
-                block.rows.append(row)
-            elif (is_under_names and row.numbers) or not (
-                block.names or block.rows[FEWEST_ROWS - 1 :]
-            ):
+            is_stray = not block.names and len(block.rows) < FEWEST_ROWS
+            if is_stray or (is_under_names and row.numbers):
                 blocks[-1] = Block()  # What came before was part of the preamble.
-    for block in blocks:
-        whole = [at for at, row in enumerate(block.rows) if pattern.is_whole(row)]
-        footers = [at for at in block.breaks if whole and at > whole[-FEWEST_ROWS:][0]]
-        start = 0 if block.names or not whole else whole[0]
-        block.rows = block.rows[start : min(footers, default=None)] if whole else []
+            elif is_apart:
+                block.breaks.append(len(block.rows))
+    blocks = [replace(block, rows=_trimmed(block, pattern)) for block in blocks]
     return [block for block in blocks if block.rows]
+
+
+def _trimmed(block: Block, pattern: Pattern) -> list[Row]:
+    """The rows without a footer, and without doubtful ones that no header vouches for."""
+    rows = block.rows
+    if not (whole := [at for at, row in enumerate(rows) if pattern.is_whole(row)]):
+        return []
+    footers = [at for at in block.breaks if at > whole[-FEWEST_ROWS:][0]]
+    ending = range(whole[-1] + 1, len(rows))
+    footers += [at for at in ending if rows[at].line > rows[at - 1].line + 1]
+    return rows[0 if block.names else whole[0] : min(footers, default=None)]
 
 
 def _header(rows: list[Row], at: int, block: Block, pattern: Pattern) -> list[str]:
@@ -156,11 +156,8 @@ def _holds_grid(row: Row, below: list[Row], names: list[str], pattern: Pattern) 
     """Whether a row with numbers in it names the columns, as `a, b, 0.1, 0.2, 0.3` does."""
     grid = row.numbers
     others = {c: row.cells[c] for c, kind in enumerate(row.kinds) if kind != NUMBER}
-    if (
-        len(grid) < 2
-        or not below
-        or len(row.kinds) < pattern.numeric[-1] + (below[0].cells[0] != "1")
-    ):
+    width = len(row.kinds) + any(r.cells[0] == "1" for r in below[:1])  # R omits the first name.
+    if len(grid) < 2 or not below or width <= pattern.numeric[-1]:
         return False
     if not others:  # pandas numbers unnamed columns 0, 1, ..., and writes whole values as 1.0.
         counts = not names and grid == [str(c) for c in range(len(grid))]
@@ -171,6 +168,9 @@ def _holds_grid(row: Row, below: list[Row], names: list[str], pattern: Pattern) 
     words, gaps = over.count(TEXT), over.count(BLANK)
     if names:  # The row above is the header, unless this one is plainly its second half.
         is_units = all(cell != "-" and is_unit(cell) for cell in others.values())
-        return is_ordered and (words > 1 or (is_units and (words > 0 or gaps > 1)))
+        # A lone blank is a run's missing value, unless the names above only count the points.
+        counted = [re.sub(r"\D", "", name) for c, name in enumerate(names) if c not in others]
+        is_half = words or gaps > 1 or (gaps and counted[:2] in (["0", "1"], ["1", "2"]))
+        return is_ordered and (words > 1 or (is_units and bool(is_half)))
     recurs = (any(r.cells[c : c + 1] == [cell] for r in below) for c, cell in others.items())
     return words > 0 or (is_ordered and not all(recurs))

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from guidejax.errors import InputError
-from guidejax.readers.messages import option
+from guidejax.readers.messages import refusal
 
 NUMBER, MISSING, BLANK, TEXT = "n", "m", "_", "t"
 
@@ -66,9 +65,9 @@ def decimal_marks(numbers: Iterable[str]) -> set[str]:
 def to_float(number: str, decimal: str | None, where: str = "") -> float:
     """The value of a number. `decimal` only settles a spelling that is ambiguous."""
     if not (mark := decimal if is_ambiguous(number) else _own_mark(number)):
-        raise InputError(
+        raise refusal(
             f"{where}: the mark in {number!r} could set off decimals or thousands. Give the "
-            f"decimal mark with {option('decimal')}."
+            "decimal mark with --decimal."
         )
     return float(number.translate(_PLAIN).replace(".,"[mark == "."], "").replace(mark, "."))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Complex, Float
 
-from guidejax.readers.cells import NUMBER, TEXT
+from guidejax.readers.cells import TEXT
 from guidejax.readers.statements import statements, subject
 from guidejax.readers.table import Table
 
@@ -34,30 +34,26 @@ def with_parts(table: Table) -> Table:
     """Offer the parts of each column of complex cells. One in dB stands for its level."""
     cells, offered = list(table.cells), dict[str, np.ndarray]()
     for column in table.columns:
-        is_text, name = table.holds(column, TEXT), table.name(column)
-        texts = table.cells[column][is_text]
-        middle = texts[len(texts) // 2] if len(texts) else ""
-        if not (form := next((f for f in (_POLAR, _CARTESIAN) if f.fullmatch(middle)), None)):
-            continue
-        pairs = list(map(form.fullmatch, texts))
-        if None in pairs:
-            row = np.flatnonzero(is_text)[pairs.index(None)]
-            raise table.error(f"{table.cells[column][row][:40]!r} is not a complex number.", row)
-        first, second = np.array([pair.groups() for pair in pairs if pair], float).T
-        values, is_real = np.full(len(table), complex(np.nan, np.nan)), table.holds(column, NUMBER)
-        values[is_real] = table.parse(table.cells[column][is_real].tolist(), repr(name))
-        is_polar = form is _POLAR
-        values[is_text] = (
-            10 ** (first / 20) * np.exp(1j * np.radians(second))
-            if is_polar
-            else first + 1j * second
-        )
-        # As text, the parts can be cut and stacked like the file's own cells.
-        own = {
-            key: np.char.mod("%.16e", part).astype(object)
-            for key, part in parts(name, values).items()
-        }
-        cells[column] = next(iter(own.values())) if is_polar else cells[column]
-        offered |= own
+        texts = table.cells[column][table.holds(column, TEXT)]
+        usual = texts[len(texts) // 2] if len(texts) else ""
+        if form := next((form for form in (_POLAR, _CARTESIAN) if form.fullmatch(usual)), None):
+            own = parts(table.name(column), _values(table, column, form))
+            # As text, the parts can be cut and stacked like the file's own cells.
+            as_text = [np.char.mod("%.16e", part).astype(object) for part in own.values()]
+            offered |= zip(own, as_text, strict=True)
+            cells[column] = as_text[0] if form is _POLAR else cells[column]
     added = range(len(cells), len(cells) + len(offered))
     return replace(table, cells=cells, on_request=added).extended(offered) if offered else table
+
+
+def _values(table: Table, column: int, form: re.Pattern[str]) -> Complex[np.ndarray, " n"]:
+    is_text = table.holds(column, TEXT)
+    first = table.numbers(column, skip=is_text)
+    second = 0 * first  # A plain number has no second part, and a missing one has neither.
+    for row in np.flatnonzero(is_text):
+        if not (pair := form.fullmatch(cell := table.cells[column][row])):
+            raise table.error(f"{cell[:40]!r} is not a complex number.", row)
+        first[row], second[row] = map(float, pair.groups())
+    if form is _POLAR:
+        return 10 ** (first / 20) * np.exp(1j * np.radians(second))
+    return first + 1j * second

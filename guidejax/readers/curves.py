@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
-from guidejax.errors import InputError
-from guidejax.readers.messages import option
+from guidejax.readers.messages import refusal
 from guidejax.readers.table import Column, Table
 
 AXIS_WORD = (
@@ -21,6 +20,7 @@ RESPONSE = (
 COUNTER = r"|index|idx|no|nr|id|point|row|step|frame|increment|unnamed 0"
 BRANCHES = ("loading", "unloading", "all")
 NOISE = 0.05  # Of the span of x or y.
+SCATTER = 0.2  # Of the span of y. Values at one x that differ by more are different curves.
 UNORDERED, ORDERED, EVEN = range(3)  # How much a column looks like an x.
 
 Curve = tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]  # Rising x; y may hold NaN.
@@ -40,8 +40,8 @@ def choose_axes(
         offered = dict.fromkeys([*candidates, *table.on_request])
         raise table.error(
             "cannot tell x and y among the columns of numbers "
-            f"({table.shown(sorted(offered, key=lambda c: c in table.on_request))}). "
-            f"Name them with {option('x')} and {option('y')}."
+            f"({table.shown(sorted(offered, key=lambda c: c in table.on_request))}). Name them "
+            "with --x and --y."
         )
     if wanted == 2 and _is_backwards(table, *free):
         free.reverse()
@@ -72,9 +72,7 @@ def _is_backwards(table: Table, first: int, second: int) -> bool:
         return False
     left, right = _regularity(table.numbers(first)), _regularity(table.numbers(second))
     if left == right != UNORDERED if axes else (left, right) == (UNORDERED, EVEN):
-        raise table.error(
-            f"either of {table.shown([first, second])} could be x. Name it with {option('x')}."
-        )
+        raise table.error(f"either of {table.shown([first, second])} could be x. Name it with --x.")
     return bool(axes) and right > left
 
 
@@ -95,46 +93,46 @@ def is_counter(values: Float[np.ndarray, " n"]) -> bool:
 def one_branch(
     x: Float[np.ndarray, " m"], y: Float[np.ndarray, " m"], branch: str | None, source: str
 ) -> Int[np.ndarray, " kept"]:
-    """The points to keep, in order of x. A curve that returns another way needs `branch`."""
+    """The points to keep, in order of x. Several curves, or a loop, need a `branch`."""
     if branch not in (None, *BRANCHES):
-        raise InputError(f"{option('branch')} takes {', '.join(BRANCHES)}, not {branch!r}.")
+        raise refusal(f"Give --branch one of {', '.join(BRANCHES)}, not {branch!r}.")
     order = np.argsort(x, kind="stable")
-    steps = np.diff(x)
-    if branch == "all" or (branch != "unloading" and ((steps >= 0).all() or (steps <= 0).all())):
+    if branch == "all" or (branch != "unloading" and (np.diff(x) > 0).all()):
         return order
     turn = abs(x - x[0]).argmax()
     along = x if x[turn] > x[0] else -x
     behind = (np.maximum.accumulate(along) - along) / (np.ptp(x) or 1)
-    # Of several cycles, the loading branch is their envelope and the unloading one is the last.
-    onward = (np.arange(len(x)) <= turn) & (behind <= NOISE)
-    if branch == "loading":
+    if branch == "loading":  # Of several cycles, this is their envelope.
+        onward = (np.arange(len(x)) <= turn) & (behind <= NOISE)
         return order[onward[order]] if behind.max() > NOISE else order
     if branch == "unloading":
         if behind[turn:].max() <= NOISE:
-            raise InputError(f"{source} has no unloading branch: x does not turn back.")
+            raise refusal(f"{source} has no unloading branch: x does not turn back.")
         return order[order >= turn]
     if _is_loop(x, y, order, behind):
-        if (count := _sweeps(x)) > 1:
-            raise InputError(
-                f"{source} holds {count:,} curves: x starts again, and a second curve takes "
-                f"another path. Choose one with {option('lines')}, or average them with "
-                f"{option('branch')} 'all'."
-            )
-        raise InputError(
-            f"{source}: x turns back from {x[(behind > NOISE).argmax() - 1]:g} and y takes another "
-            "path, as in a loading and unloading loop or a second curve. Keep one with "
-            f"{option('branch')} 'loading' or 'unloading', or sort every point with 'all'. If "
-            f"the axes are the other way round, give {option('x')} and {option('y')}."
+        raise refusal(
+            f"{source} holds several curves or a loop: x turns back from "
+            f"{x[(behind > NOISE).argmax() - 1]:g} and y takes another path. Of a loading and "
+            "unloading loop, keep one with --branch 'loading' or 'unloading'. If it is a second "
+            "curve, choose one with --lines, or average them with --branch 'all'. If the axes are "
+            "the other way round, give --x and --y."
+        )
+    # Curves whose rows are interleaved never turn back, but they disagree at each x.
+    starts = np.unique(x[order], return_index=True)[1]
+    spreads = np.maximum.reduceat(y[order], starts) - np.minimum.reduceat(y[order], starts)
+    if np.median(spreads) > SCATTER * np.ptp(y):
+        raise refusal(
+            f"{source} holds several curves: most values of x recur with another y. Keep one, tell "
+            "them apart with --run, or average them with --branch 'all'."
         )
     return order
 
 
-def _sweeps(x: Float[np.ndarray, " m"]) -> int:
-    """How many times x crosses most of its range in one direction, if it does nothing else."""
+def _starts_again(x: Float[np.ndarray, " m"]) -> bool:
+    """Whether x crosses most of its range in one direction several times, and does nothing else."""
     steps = np.diff(x)
-    against = steps * np.sign(np.median(steps)) < -NOISE * np.ptp(x)
-    pieces = np.split(x, np.flatnonzero(against) + 1)
-    return len(pieces) if all(len(p) > 2 and np.ptp(p) > np.ptp(x) / 2 for p in pieces) else 0
+    pieces = np.split(x, np.flatnonzero(steps * np.sign(np.median(steps)) < -NOISE * np.ptp(x)) + 1)
+    return len(pieces) > 1 and all(len(p) > 2 and np.ptp(p) > np.ptp(x) / 2 for p in pieces)
 
 
 def _is_loop(x: np.ndarray, y: np.ndarray, order: np.ndarray, behind: np.ndarray) -> bool:
@@ -154,7 +152,7 @@ def _is_loop(x: np.ndarray, y: np.ndarray, order: np.ndarray, behind: np.ndarray
     is_smooth = abs(np.diff(y[order], 2)).max(initial=0) < NOISE * np.ptp(y)
     apart = abs(y[back] - np.interp(x[back], x[outward], y[outward]))
     is_apart = np.quantile(apart, 0.75) > NOISE / 2 * np.ptp(y)
-    return bool(is_apart and not is_smooth and (_sweeps(x) > 1 or not (is_shuffled or is_stray)))
+    return bool(is_apart and not is_smooth and (_starts_again(x) or not (is_shuffled or is_stray)))
 
 
 def curve_in(
@@ -171,15 +169,12 @@ def read_curve(x: np.ndarray, y: np.ndarray, branch: str | None, source: str) ->
     if not known.any():
         return NO_CURVE
     kept = np.flatnonzero(known)[one_branch(x[known], y[known], branch, source)]
-    if lost.any():
-        kept = np.append(kept, np.flatnonzero(lost))
-        kept = kept[np.argsort(x[kept], kind="stable")]
+    kept = np.append(kept, np.flatnonzero(lost))
     grid, curve = averaged(x[kept], np.where(lost, np.nan, y)[kept])
     return grid, curve
 
 
 def averaged(x: Float[np.ndarray, " m"], *columns: Float[np.ndarray, " m"]) -> list[np.ndarray]:
-    """The distinct values of a sorted x, then the mean of each column at them."""
-    starts = np.flatnonzero(np.diff(x, prepend=-np.inf))
-    counts = np.diff(starts, append=len(x))
-    return [x[starts], *(np.add.reduceat(column, starts) / counts for column in columns)]
+    """The distinct values of x in rising order, then the mean of each column at them."""
+    grid, places, counts = np.unique(x, return_inverse=True, return_counts=True)
+    return [grid, *(np.bincount(places, column) / counts for column in columns)]

@@ -11,9 +11,9 @@ from types import ModuleType
 
 import numpy as np
 
-from guidejax.errors import InputError
 from guidejax.readers.complex_numbers import parts
 from guidejax.readers.limits import require_within
+from guidejax.readers.messages import refusal
 from guidejax.readers.table import Table
 
 TOUCHSTONE_SUFFIX = re.compile(r"\.(?:s(\d+)p|ts)", re.IGNORECASE)
@@ -28,7 +28,7 @@ def _library(module: str, extra: str, path: Path) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
-        raise InputError(f"To read {path}, run: pip install 'guidejax[{extra}]'") from None
+        raise refusal(f"To read {path}, run: pip install 'guidejax[{extra}]'") from None
 
 
 def read_touchstone(path: Path, text: str) -> Table:
@@ -39,7 +39,7 @@ def read_touchstone(path: Path, text: str) -> Table:
     try:
         network = library.Touchstone(file)
     except (ValueError, LookupError, TypeError, MemoryError) as error:
-        raise InputError(f"{path} is not a whole Touchstone file ({error}).") from error
+        raise refusal(f"{path} is not a whole Touchstone file ({error}).") from error
     remarks = [(0, line) for line in re.findall(r"^ *!(.*=.*)", text, re.MULTILINE)]
     table = Table(str(path), np.arange(len(network.f)), remarks=remarks, row_word="point")
     if not len(table):
@@ -65,18 +65,18 @@ def read_jcamp(path: Path, text: str) -> Table:
         require_within(path, int(count), "cells")
     lines = [line.partition("$$")[0] for line in text.split("\n")]
     if any(map(_MIXED_PACKING.fullmatch, map(str.strip, lines))):
-        raise InputError(f"{path} mixes differences and values in a row. Export it as x and y.")
+        raise refusal(f"{path} mixes differences and values in a row. Export it as x and y.")
     try:
         with _ONE_LISTENER, redirect_stdout(io.StringIO()) as printed:
             found = library.read(lines)
     except Exception as error:  # The library raises a bare Exception at a stray character.
-        raise InputError(f"{path} cannot be read as JCAMP-DX ({error!r}).") from error
+        raise refusal(f"{path} cannot be read as JCAMP-DX ({error!r}).") from error
     # The library only prints the checks that fail, and returns the wrong values all the same.
     if failed := re.search(r"(Y-Check|Mismatch).*", printed.getvalue()):
-        raise InputError(f"{path} cannot be unpacked: {failed[0]} Export it as x and y.")
+        raise refusal(f"{path} cannot be unpacked: {failed[0]} Export it as x and y.")
     spectra = [block for block in found.get("children", [found]) if len(block["y"])]
     if len(spectra) != 1 or len(re.findall(r"(?im)^##XY(DATA|POINTS)", text)) > 1:
-        raise InputError(f"{path} holds no spectrum of x and y, or several. Export one.")
+        raise refusal(f"{path} holds no spectrum of x and y, or several. Export one.")
     columns = {f"{a} ({spectra[0].get(a + 'units', '')})": spectra[0][a] for a in "xy"}
     # The standard's own labels, such as MAXY, describe the spectrum and not the design.
     remarks = [(0, line) for line in re.findall(r"(?im)(?:^##\$|^##TITLE *=|\$\$)(.*=.*)", text)]

@@ -18,6 +18,7 @@ class Choices(NamedTuple):
     run: Column | None = None
     x: Column | None = None
     branch: str | None = None
+    is_wide: bool = False  # Whether `response` was given, which says that each row is a run.
 
     def chosen(self, table: Table) -> list[int]:
         return table.select(self.parameters, "parameters")
@@ -39,3 +40,4 @@ class Runs(NamedTuple):
     table: Table  # One row a run.
     candidates: list[int]  # The columns that may be parameters.
     responses: list[Curves | None]  # For each output. None stands for a column of the table.
+    parameters: list[int] | None = None  # Where the format leaves no doubt.

@@ -3,20 +3,18 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from guidejax.errors import InputError
 from guidejax.readers.cells import NUMBER
 from guidejax.readers.curves import AXIS, NO_CURVE, curve_in, is_counter, read_curve
 from guidejax.readers.finder import FileOptions, find_table
 from guidejax.readers.layout import Choices, Curves, Runs
 from guidejax.readers.limits import LIMITS, require_within
 from guidejax.readers.long import read_long, run_columns
-from guidejax.readers.messages import listed, option, warn
+from guidejax.readers.messages import listed, refusal, warn
 from guidejax.readers.parameters import ID, file_columns
 from guidejax.readers.statements import statements, subject
 from guidejax.readers.sweeps import with_stated
@@ -54,13 +52,13 @@ def runs_in_files(folder: Path, choices: Choices, options: FileOptions) -> Runs:
     """A run from each file, whose own `name=value` text gives its parameters."""
     files = _files(folder)
     responses, headings = _read_files(folder, files, choices, options, are_alike=True)
-    table = Table(str(folder), np.arange(len(files)), row_word="file")
-    table = table.extended({"file": np.array([str(p.relative_to(folder)) for p in files], object)})
-    table = replace(table, remarks=list(enumerate(headings)))
+    names, remarks = [str(path.relative_to(folder)) for path in files], [*enumerate(headings)]
+    table = Table(str(folder), np.arange(len(files)), remarks=remarks, row_word="file")
+    table = table.extended({"file": np.array(names, object)})
     if not (table := with_stated(table, list(map(statements, headings)), table.lines)).stated:
-        raise InputError(
+        raise refusal(
             f"Cannot tell which file in {folder} is the table of parameters, and the files state "
-            f"none. Give that file, and the curves' folder with {option('curves')}."
+            "none. Give that file, and the curves' folder with --curves."
         )
     return Runs(table, list(table.stated), responses)
 
@@ -107,7 +105,7 @@ def _read_files(
     if not any(responses):
         raise example.error(
             f"found no curve. Its columns are {example.shown(example.columns) or 'none'}; choose "
-            f"among them with {option('outputs')}."
+            "among them with --outputs."
         )
     return responses, headings
 
@@ -127,8 +125,8 @@ def curves_in_table(table: Table, other: Table, choices: Choices) -> Runs:
     inside = [y for y in choices.outputs if y is None or other.matches(y) or not table.matches(y)]
     own = Choices(inside, choices.are_named, x=choices.x, branch=choices.branch)
     keys = run_columns(other, choices.run if choices.run in other.names else None)[:1]
-    if is_wide(other, list(other.columns)) and not other.named(AXIS, [0]) and own.x is None:
-        _, free, responses = read_wide(other, own._replace(parameters=[]))
+    if is_wide(other, list(other.columns)) and not other.is_named(0, AXIS) and own.x is None:
+        _, free, responses, _ = read_wide(other, own._replace(parameters=[]))
         names = list(other.text(free[0])) if free else []
     elif keys and (runs := read_long(other, keys, own)):
         names, responses = list(runs.table.text(keys[0])), runs.responses
@@ -136,10 +134,8 @@ def curves_in_table(table: Table, other: Table, choices: Choices) -> Runs:
         across = other.find(own.x or 0, "x")
         columns, x = [c for c in own.free(other) if c != across], other.numbers(across)
         curves = [read_curve(x, other.numbers(c), own.branch, other.source) for c in columns]
-        names, responses = (
-            [other.names[c] for c in columns],
-            [Curves(curves, (other.label(across), ""))],
-        )
+        names = [other.names[column] for column in columns]
+        responses = [Curves(curves, (other.label(across), ""))]
     matches: Sequence[int | None] = range(len(table))
     if names or len(other) != len(table):
         matches = _match(table, choices.run, [(name,) for name in names], other.source)
@@ -170,28 +166,27 @@ def _match(
         if not table.is_numeric(column) or any(found):
             return found
         numbers = table.numbers(column, skip=~table.holds(column, NUMBER))
-        is_id = run is not None or table.named(ID, [column]) or is_counter(numbers)
+        is_id = run is not None or table.is_named(column, ID) or is_counter(numbers)
         return [by_number.get(number, set()) for number in numbers] if is_id else found
 
     found = {column: claims(column) for column in table.given(run=run) or table.columns}
     reach = {column: len({min(c) for c in found[column] if c}) for column in found}
-    key = max(found, key=lambda c: (reach[c], not table.is_numeric(c), bool(table.named(ID, [c]))))
+    key = max(found, key=lambda c: (reach[c], not table.is_numeric(c), table.is_named(c, ID)))
     if 2 * reach[key] < max(1, min(len(table), len(spellings))):
         examples = listed(names[0] for names in spellings) or "it has none"
         raise table.error(
-            f"no column names the curves in {source}: {examples}. "
-            f"Add a column of their names or numbers, and give it with {option('run')}."
+            f"no column names the curves in {source}: {examples}. Add a column of their names or "
+            "numbers, and give it with --run."
         )
     matches = [min(claim, default=None) for claim in found[key]]
     uses = Counter(matches)
-    if unclear := [
-        row for row, c in enumerate(found[key]) if c and (len(c), uses[min(c)]) != (1, 1)
-    ]:
-        raise table.error(
-            f"{table.cells[key][unclear[0]]!r} does not name one curve of its own in {source}. "
-            f"Add a column of file names, and give it with {option('run')}.",
-            unclear[0],
-        )
+    for row, claim in enumerate(found[key]):
+        if claim and (len(claim) > 1 or uses[matches[row]] > 1):
+            raise table.error(
+                f"{table.cells[key][row]!r} does not name one curve of its own in {source}. Add a "
+                "column of file names, and give it with --run.",
+                row,
+            )
     spare = [names[0] for index, names in enumerate(spellings) if index not in uses]
     if spare and None in uses and table.is_numeric(key):
         ids, numbers = np.unique(table.numbers(key)), sorted(by_number)

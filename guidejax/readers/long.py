@@ -7,7 +7,6 @@ from jaxtyping import Int
 from guidejax.readers.cells import BLANK, TEXT
 from guidejax.readers.curves import AXIS, AXIS_WORD, RESPONSE, choose_axes, read_curve
 from guidejax.readers.layout import Choices, Curves, Runs
-from guidejax.readers.messages import option
 from guidejax.readers.parameters import ID, NOTES, file_columns
 from guidejax.readers.table import Column, Table
 
@@ -29,14 +28,14 @@ def read_long(table: Table, keys: list[int], choices: Choices) -> Runs | None:
     free = [c for c in choices.free(table) if c not in keys + given]
     if (runs := _runs(table, keys, free, choices)) is None:
         if given and not choices.are_named:
-            raise table.error(f"name the curve's columns with {option('x')} and {option('y')}.")
+            raise table.error("name the curve's columns with --x and --y.")
         return None
     order = np.argsort(runs, kind="stable")
     rows_of = np.split(order, np.flatnonzero(np.diff(runs[order])) + 1)
     if len(table) < 2 * len(rows_of):
         raise table.error(
             f"its {len(table):,} rows make {len(rows_of):,} runs, so they are not curves. Name the "
-            f"column that tells runs apart with {option('run')}, or the {option('parameters')}."
+            "column that tells runs apart with --run, or the --parameters."
         )
     changing = _values(table, free + choices.chosen(table)).groupby(runs).nunique() > 1
     moving = [c for c in free if changing[c].mean() > 0.5]
@@ -48,19 +47,27 @@ def read_long(table: Table, keys: list[int], choices: Choices) -> Runs | None:
         if changing[column].any():
             raise table.error(
                 f"{table.shown([column])} changes within the run that starts here. Give each run "
-                f"its own name, or choose the {option('parameters')}.",
+                "its own name, or choose the --parameters.",
                 rows_of[changing[column].argmax()][0],
             )
     table.notes.append(f"One row a point, in {table.shown(sorted(used))}.")
     if unused := [c for c in moving if c not in used]:
         table.notes.append(f"Not parameters, as they change within a run: {table.shown(unused)}.")
-    responses = [
-        None if up in keys else _curves(table, rows_of, across, up, unused, choices.branch)
-        for across, up in axes
-    ]
-    return Runs(
-        table.take(np.array([rows[0] for rows in rows_of])), sorted(keys + still), responses
-    )
+    sources = [f"{table.source}, from line {table.lines[rows[0]]}" for rows in rows_of]
+
+    def curves(across: int, up: int) -> Curves:
+        x, y, places = table.numbers(across), table.numbers(up), zip(rows_of, sources, strict=True)
+        runs = [read_curve(x[rows], y[rows], choices.branch, source) for rows, source in places]
+        if unused and 0 < 2 * sum(len(grid) for grid, _ in runs) <= np.isfinite(y).sum():
+            raise table.error(
+                f"its runs hold several curves, which {table.shown(unused)} may tell apart. Give "
+                "each curve its own name, in the column that you give with --run."
+            )
+        return Curves(runs, (table.label(across), table.label(up)))
+
+    responses = [None if up in keys else curves(across, up) for across, up in axes]
+    firsts = table.take(np.array([rows[0] for rows in rows_of]))
+    return Runs(firsts, sorted(keys + still), responses)
 
 
 def _runs(
@@ -74,7 +81,7 @@ def _runs(
         # A name on a run's first row alone, as merged cells leave it, holds for the rows below.
         values = _values(table, keys + groups).ffill()
     else:
-        free = [c for c in free if c not in table.named(f"{ID}|{NOTES}", [c])]
+        free = [c for c in free if not table.is_named(c, f"{ID}|{NOTES}")]
         axes = [] if parameters else _likely_axes(table, free, choices)
         if axes is None or not (parameters := parameters or [c for c in free if c not in axes]):
             return None
@@ -90,26 +97,8 @@ def _likely_axes(table: Table, free: list[int], choices: Choices) -> list[int] |
     ys = table.named(RESPONSE, numeric) * needs_y
     whole, partial = (table.named(words, numeric) * needs_x + ys for words in (AXIS_WORD, AXIS))
     # Rows may be sorted by x, so a whole name says more than their order; `cure time` does not.
-    return next((c for c in (whole, moving, partial) if len({*c}) == needs_x + needs_y), None)
-
-
-def _curves(
-    table: Table,
-    rows_of: list[np.ndarray],
-    across: int,
-    up: int,
-    unused: list[int],
-    branch: str | None,
-) -> Curves:
-    x, y = table.numbers(across), table.numbers(up)
-    sources = [f"{table.source}, from line {table.lines[rows[0]]}" for rows in rows_of]
-    curves = [read_curve(x[r], y[r], branch, at) for r, at in zip(rows_of, sources, strict=True)]
-    if unused and 0 < 2 * sum(len(grid) for grid, _ in curves) <= np.isfinite(y).sum():
-        raise table.error(
-            f"its runs hold several curves, which {table.shown(unused)} may tell apart. Give each "
-            f"curve its own name, in the column that you give with {option('run')}."
-        )
-    return Curves(curves, (table.label(across), table.label(up)))
+    tried = (whole, moving, partial) if len(ys) == needs_y else (moving,)
+    return next((axes for axes in tried if len({*axes}) == needs_x + needs_y), None)
 
 
 def _values(table: Table, columns: list[int]) -> pd.DataFrame:

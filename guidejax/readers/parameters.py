@@ -11,7 +11,8 @@ from jaxtyping import Float
 from guidejax.problem.inference import MAX_LABELS
 from guidejax.readers.cells import BLANK, NUMBER, TEXT, UNIT
 from guidejax.readers.curves import is_counter
-from guidejax.readers.messages import listed, option, warn
+from guidejax.readers.messages import listed, warn
+from guidejax.readers.resampling import is_rare
 from guidejax.readers.statements import quantities, split_units
 from guidejax.readers.table import Table
 
@@ -35,6 +36,7 @@ _FILE_NAME = re.compile(r"|.+\.[a-zA-Z]\w{1,4}")
 _FRACTION = re.compile(r"\W?\d*[.,]\d*[1-9]")
 _WITH_UNIT = re.compile(rf".*[\d.](?: |(?=\D\D|°)){UNIT}")  # In a cell, 316L is a label.
 _NO_LABEL = re.compile(r"|nan|#.*[!?]|#n/a", re.IGNORECASE)
+_NO_NAME = re.compile(rf"{_NO_LABEL.pattern}|n/a|[\W\d]*\d", re.IGNORECASE)  # Or a spoilt x.
 
 
 def file_columns(table: Table) -> list[int]:
@@ -44,18 +46,20 @@ def file_columns(table: Table) -> list[int]:
     return [c for c in columns if c in whole or all(map(_FILE_NAME.fullmatch, table.text(c)))]
 
 
-def choose_parameters(table: Table, columns: list[int], categorical: list[int]) -> list[int]:
+def choose(table: Table, columns: list[int], categorical: list[int]) -> list[int]:
     """The columns that describe the design, in a table with one row a run."""
     reasons = why_not_parameters(table, columns) | dict.fromkeys({*categorical} & {*columns}, "")
     if skipped := [f"{table.shown([c])} ({why})" for c, why in reasons.items() if why]:
-        sentence = f"Not parameters: {listed(skipped, 20)}. To choose, use {option('parameters')}."
+        sentence = f"Not parameters: {listed(skipped, 20)}. To choose, use --parameters."
         if {"counts the rows", "mostly empty"} & {*reasons.values()}:  # Neither is certain.
             warn(table.notes, sentence)
         else:
             table.notes.append(sentence)
     chosen = [column for column in columns if not reasons[column]]
-    if unnamed := [column for column in chosen if _NO_LABEL.fullmatch(table.names[column])]:
+    if unnamed := [column for column in chosen if _NO_NAME.fullmatch(table.names[column])]:
         raise table.error(f"{table.shown(unnamed)} needs a name. Give it one, or delete it.")
+    if not chosen:
+        raise table.error("found no parameters. Name them with --parameters.")
     return chosen
 
 
@@ -67,7 +71,7 @@ def why_not_parameters(table: Table, columns: list[int]) -> dict[int, str]:
     for column in varied:
         others = [c for c in varied if c != column and not reasons[c]]
         # A sample's name repeats with its replicates, but it says nothing that the others do not.
-        if others and table.named(ID, [column]) and table.distinct([column]) < len(table):
+        if others and table.is_named(column, ID) and table.distinct([column]) < len(table):
             is_name = table.distinct([column, *others]) == table.distinct([column])
             reasons[column] = "an ID" if is_name else ""
         elif others and len(table) >= FEW_LABELS and column not in table.stated:
@@ -79,13 +83,13 @@ def why_not_parameters(table: Table, columns: list[int]) -> dict[int, str]:
 def _why_not(table: Table, column: int) -> str:
     """Why the column is no parameter, by its own name and cells."""
     values = table.text(column)[~table.holds(column, BLANK)]
-    uses, is_id = pd.Series(values).value_counts(), table.named(ID, [column])
+    uses, is_id = pd.Series(values).value_counts(), table.is_named(column, ID)
     if not len(values):
         return "empty"
-    if table.named(NOTES, [column]) or all(map(_DATE.fullmatch, values)):
+    if table.is_named(column, NOTES) or all(map(_DATE.fullmatch, values)):
         return "notes"
     if table.is_numeric(column):
-        is_id = table.named(_PLAIN_ID, [column]) or (is_id if uses.max() == 1 else [])
+        is_id = table.is_named(column, _PLAIN_ID) or (is_id and uses.max() == 1)
         return "an ID" if is_id and not any(map(_FRACTION.match, values)) else ""
     if (column in table.stated and split_units(values)) or all(map(_WITH_UNIT.fullmatch, values)):
         return ""
@@ -139,7 +143,23 @@ def design_values(
     return pd.DataFrame(values)
 
 
-def one_spelling(table: Table, labels: pd.Series) -> pd.Series:
+def parameter_values(table: Table, columns: list[int], categorical: list[int]) -> pd.DataFrame:
+    """As `design_values`, but strict: only a few runs may lack a value, and none may spoil it."""
+    designs = design_values(table, columns, categorical)
+    for column, name in zip(columns, designs, strict=True):
+        if designs[name].dtype == object and column not in categorical:
+            if table.is_numeric(column):
+                table.numbers(column, " If these are labels, use --categorical.")
+            designs[name] = _one_spelling(table, designs[name])
+        if (gaps := designs[name].isna().sum()) and not is_rare(gaps, len(designs)):
+            raise table.error(
+                f"{name!r} has no value in {gaps:,} of {len(designs):,} runs. Fill it in, or leave "
+                "it out with --parameters."
+            )
+    return designs
+
+
+def _one_spelling(table: Table, labels: pd.Series) -> pd.Series:
     """Labels that differ only in case, spacing or a full stop take their commonest spelling."""
     commonest: dict[str, str] = {}
     respelt = {}
@@ -149,7 +169,7 @@ def one_spelling(table: Table, labels: pd.Series) -> pd.Series:
         if usual != label and len(label) <= 2:  # Co is not CO.
             raise table.error(
                 f"{labels.name!r} holds both {usual!r} and {label!r}. Spell them alike, or keep "
-                f"them apart with {option('categorical')}."
+                "them apart with --categorical."
             )
         if usual != label:
             table.notes.append(f"Read {label!r} as {usual!r} in {labels.name!r}.")

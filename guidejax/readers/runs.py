@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from guidejax.errors import InputError
 from guidejax.problem.dataset import Dataset
 from guidejax.readers import linked, long, sweeps, wide
 from guidejax.readers.arrays import read_arrays
@@ -15,7 +14,7 @@ from guidejax.readers.assembly import as_dataset
 from guidejax.readers.cells import TEXT
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.layout import Choices, Runs
-from guidejax.readers.messages import option, warn
+from guidejax.readers.messages import refusal, warn
 from guidejax.readers.parameters import design_values, file_columns
 from guidejax.readers.table import Column, Columns
 from guidejax.storage.files import FilePath
@@ -82,25 +81,27 @@ def read_dataset(
         options: `sheet`, `lines`, `separator`, `decimal` and `encoding`.
     """
     if outputs is not None and (y, response) != (None, None):
-        raise InputError(f"{option('outputs')} takes the place of y and of response.")
+        raise refusal("Give --outputs in place of y and of response, not beside them.")
     if isinstance(outputs, Column):
         outputs = [name.strip() for name in _BETWEEN_OUTPUTS.split(str(outputs))]
     if not isinstance(parameters, Column | None):
         parameters = list(parameters)
-    asked = list(outputs or [y if response is None else response])
-    choices = Choices(asked, bool(outputs), parameters, categorical, groups, run, x, branch)
+    if not isinstance(response, Column | None):
+        response = list(response)
+    asked, is_wide = list(outputs or [y if response is None else response]), response is not None
+    choices = Choices(
+        asked, bool(outputs), parameters, categorical, groups, run, x, branch, is_wide
+    )
     if Path(path).suffix.lower() != ".npz":
-        runs = _read_runs(Path(path), curves, choices, options, is_wide=response is not None)
+        runs = _read_runs(Path(path), curves, choices, options)
     elif any(choice is not None for choice in (response, groups, run, x, y, curves)):
-        raise InputError(f"{path} holds arrays: choose only its parameters and its outputs.")
+        raise refusal(f"{path} holds arrays: choose only its parameters and its outputs.")
     else:
         runs = read_arrays(Path(path), choices)
     return as_dataset(runs, choices, grid, fill)
 
 
-def _read_runs(
-    path: Path, curves: FilePath | None, choices: Choices, options: FileOptions, is_wide: bool
-) -> Runs:
+def _read_runs(path: Path, curves: FilePath | None, choices: Choices, options: FileOptions) -> Runs:
     """Find the layout, and read the runs in it."""
     if path.is_dir():
         if not (found := linked.parameter_file(path)):
@@ -110,12 +111,13 @@ def _read_runs(
     if not any(table.names) and choices.parameters is None:
         raise table.error(
             "it has no header. Add a row of names, or give the columns' 0-based indexes with "
-            f"{option('parameters')}."
+            "--parameters."
         )
     if not curves:
         table, choices = sweeps.with_column_parameters(table, choices)
-        is_wide |= any(wide.by_prefix(table, name) for name in choices.outputs)
-        if is_wide or (choices.x is None and wide.is_wide(table, choices.free(table))):
+        free, x = choices.free(table), choices.x
+        has_prefix = any(wide.by_prefix(table, free, name) for name in choices.outputs)
+        if choices.is_wide or has_prefix or (x is None and wide.is_wide(table, free)):
             return wide.read_wide(table, choices)
         keys = long.run_columns(table, choices.run)
         if keys or not any(table.holds(column, TEXT).any() for column in file_columns(table)):

@@ -4,8 +4,6 @@ import csv
 import io
 import re
 import unicodedata
-import zipfile
-import zlib
 from bisect import bisect
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,18 +15,16 @@ from typing import Any, NamedTuple
 import python_calamine as calamine
 from charset_normalizer import from_bytes
 
-from guidejax.errors import InputError
 from guidejax.readers import formats
 from guidejax.readers.cells import BLANK, NUMBER, TEXT, is_ambiguous, is_unit, kinds
-from guidejax.readers.limits import require_small_file, require_within
-from guidejax.readers.messages import listed, option
+from guidejax.readers.limits import reading, require_within
+from guidejax.readers.messages import listed, refusal
 from guidejax.readers.table import Table
 
 SEPARATORS = "\t;|, "  # In the order in which they are trusted.
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 SAMPLED_LINES = 60
 WORKBOOK_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # Of .xlsx and .ods, and of .xls.
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError)
 
 _WORD = re.compile(r'"[^"]*"|(?:^[#%]+ +)?(?:[^\s(\[]\S* [(\[][^()\[\]]{1,40}[)\]]|\S+)')
 _RULED = re.compile(r"[#% ]*[-=_]{2,}(\s+[-=_]{2,})+\s*")
@@ -59,11 +55,10 @@ def read_file(
     path: Path, sheet: str | int | None, separator: str | None, encoding: str | None
 ) -> list[Sheet] | Table:
     """A text file's one sheet or a workbook's visible ones; of a standard format, its table."""
-    try:
-        require_small_file(path)
+    with reading(path, "text or a workbook", csv.Error, calamine.CalamineError):
         data = path.read_bytes()
         if data.startswith(WORKBOOK_SIGNATURES):
-            return list(_workbook_sheets(path, data, sheet))
+            return list(_workbook_sheets(path, data, sheet)) or [Sheet(str(path), [])]
         text = re.sub(r"\r\r?\n|\r", "\n", _decode(path, data, encoding))
         require_within(path, text.count("\n"), "lines")
         if formats.TOUCHSTONE_SUFFIX.fullmatch(path.suffix):
@@ -71,12 +66,6 @@ def read_file(
         if "##" in text and formats.JCAMP_LABEL.search(text):
             return formats.read_jcamp(path, text)
         return [_text_sheet(path, text, separator)]
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (*DAMAGE, csv.Error, calamine.CalamineError) as error:
-        raise InputError(f"{path} is damaged, or is not text or a workbook ({error}).") from error
 
 
 def _decode(path: Path, data: bytes, encoding: str | None) -> str:
@@ -89,9 +78,9 @@ def _decode(path: Path, data: bytes, encoding: str | None) -> str:
     ):
         text = str(min(found, key=lambda reading: reading.encoding != "utf_8"))
     if text is None or text.count("\0", 0, 4096) > 64:
-        raise InputError(
+        raise refusal(
             f"{path} is not {encoding or 'UTF-8, UTF-16 or Windows'} text. Save it as .csv or "
-            f".xlsx, or name its encoding with {option('encoding')}."
+            ".xlsx, or name its encoding with --encoding."
         )
     return unicodedata.normalize("NFC", text.replace("\0", "").replace("\ufeff", ""))
 
@@ -102,7 +91,7 @@ def _text_sheet(path: Path, text: str, separator: str | None) -> Sheet:
     sample = [line[:500] for line in sample if line.strip()]
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
     if separator is not None and len(separator) != 1:
-        raise InputError(f"{option('separator')} takes one character, 'tab' or 'space'.")
+        raise refusal("Give --separator one character, 'tab' or 'space'.")
     separator = separator or _find_separator(sample)
     if separator == " ":
         return Sheet(str(path), _rows(path, enumerate(_split_at_spaces(lines), 1)), separator)
@@ -138,7 +127,7 @@ def _split_at(path: Path, lines: list[str], separator: str) -> Iterator[tuple[in
     reader, line = _csv((line + "\n" for line in lines), separator), 1
     for cells in reader:
         if reader.line_num > line and any(map(swallowed_row.search, cells)):
-            raise InputError(f"{path}, line {line}: a quotation mark is not closed on its row.")
+            raise refusal(f"{path}, line {line}: a quotation mark is not closed on its row.")
         yield line, cells
         line = reader.line_num + 1
 
@@ -154,15 +143,16 @@ def _split_at_spaces(lines: list[str]) -> Iterator[list[str]]:
             words = spaced if len(spaced) == width else _WORD.findall(line.strip())
             cells = [word.strip('"') for word in words]
         if len(cells) > width and _RULED.fullmatch(below):
-            starts = [rule.start() for rule in re.finditer("[-=_]+", below)][1:]
-            above = [
-                (bisect(starts, sum(word.span()) / 2), word[0])
-                for word in re.finditer(r"\S+", line)
-            ]
-            cells = [
-                " ".join(w for at, w in above if at == rule) for rule in range(len(starts) + 1)
-            ]
+            cells = _above_rules(line, [rule.start() for rule in re.finditer("[-=_]+", below)])
         yield cells
+
+
+def _above_rules(line: str, starts: list[int]) -> list[str]:
+    """The names in a header, each made of the words that stand above one run of dashes."""
+    names: list[list[str]] = [[] for _ in starts]
+    for word in re.finditer(r"\S+", line):
+        names[bisect(starts[1:], sum(word.span()) / 2)].append(word[0])
+    return list(map(" ".join, names))
 
 
 def _workbook_sheets(path: Path, data: bytes, choice: str | int | None) -> Iterator[Sheet]:
@@ -173,7 +163,7 @@ def _workbook_sheets(path: Path, data: bytes, choice: str | int | None) -> Itera
         named = {str(index): title for index, title in enumerate(book.sheet_names)}
         named |= {title.casefold(): title for title in book.sheet_names}
         if str(choice).casefold() not in named:
-            raise InputError(f"{path} has no sheet {choice!r}, only {listed(book.sheet_names)}.")
+            raise refusal(f"{path} has no sheet {choice!r}, only {listed(book.sheet_names)}.")
         titles = [named[str(choice).casefold()]]
     for title in titles:
         sheet = book.get_sheet_by_name(title, load_merged_cells=False)

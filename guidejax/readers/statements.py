@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from guidejax.readers.cells import NUMBER, UNIT, is_unit, kinds
-from guidejax.readers.messages import listed, option
+from guidejax.readers.messages import listed
 from guidejax.readers.table import Table
 
 POWERS = {"f": -15, "p": -12, "n": -9, "u": -6, "µ": -6, "μ": -6, "m": -3, "c": -2, "": 0}
@@ -63,7 +63,7 @@ def quantities(
     elif not (powers := _powers_from(usual, {*uses})):
         raise table.error(
             f"{name!r} mixes {listed(map(repr, uses))}. Use one unit, or read them as labels with "
-            f"{option('categorical')}."
+            "--categorical."
         )
     scaled = values * 10.0 ** np.array([powers.get(unit, 0) for unit in units])
     return np.array([float(f"{value:.15g}") for value in scaled]), usual  # 4.7K is exactly 4700.

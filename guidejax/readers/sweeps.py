@@ -5,15 +5,18 @@ becomes a column, which leaves an ordinary table.
 """
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from guidejax.errors import InputError
 from guidejax.readers.curves import AXIS_WORD
 from guidejax.readers.layout import Choices
 from guidejax.readers.limits import require_within
-from guidejax.readers.messages import listed, option
+from guidejax.readers.messages import listed
 from guidejax.readers.statements import statements, subject
 from guidejax.readers.table import Table, is_named
 from guidejax.readers.wide import is_wide
@@ -67,9 +70,19 @@ def with_column_parameters(table: Table, choices: Choices) -> tuple[Table, Choic
     if not varied or is_wide(table, plain):
         return table, choices
     x = _axis(table, plain, varied, choices)
-    if [x] != varied:
-        table = _stacked(table, plain, {c: found for c, found in said.items() if found}, x)
-    return table, choices._replace(x=None if x in varied else x)
+    if [x] == varied:
+        return table, choices._replace(x=None)
+    stacked = _stacked(table, plain, {c: found for c, found in said.items() if found}, x)
+    outputs = [_subject_of(table, output) for output in choices.outputs]
+    return stacked, choices._replace(outputs=outputs, x=None if x in varied else x, is_wide=False)
+
+
+def _subject_of(table: Table, output: Any) -> Any:
+    """An output that picks columns of the file, under the name that they have once stacked."""
+    with suppress(InputError):
+        if len(names := {subject(table.names[c]) or "y" for c in table.select(output, "y")}) == 1:
+            return names.pop()
+    return output
 
 
 def _stacked(table: Table, plain: list[int], said: dict[int, dict[str, str]], x: str) -> Table:
@@ -85,9 +98,7 @@ def _stacked(table: Table, plain: list[int], said: dict[int, dict[str, str]], x:
     origins = {name: column for run in wholes for name, column in run.items()}
     require_within(table.source, len(runs) * len(table) * len(origins), "cells")
     blank = np.full(len(table), "", object)
-    cells = [
-        [table.cells[run[name]] if name in run else blank for run in wholes] for name in origins
-    ]
+    cells = [[table.cells[r[name]] if name in r else blank for r in wholes] for name in origins]
     parts = {at for at, column in enumerate(origins.values()) if column in table.on_request}
     responses = range(len(sources), len(origins))
     stacked = replace(
@@ -117,6 +128,4 @@ def _axis(table: Table, plain: list[int], varied: list[str], choices: Choices) -
         return varied[0]
     if len(varied) > 1 and len(columns) == 1 and not named:
         return columns[0]
-    raise table.error(
-        f"any of {listed(map(repr, columns + varied))} could be x. Name it with {option('x')}."
-    )
+    raise table.error(f"any of {listed(map(repr, columns + varied))} could be x. Name it with --x.")

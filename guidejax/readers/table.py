@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from guidejax.errors import InputError
 from guidejax.readers.cells import MISSING, NUMBER, TEXT, decimal_marks, kinds, to_float
 from guidejax.readers.limits import LIMITS, require_within
-from guidejax.readers.messages import listed, option
+from guidejax.readers.messages import listed, refusal
 from guidejax.storage.tables import from_text
 
 Column = str | int
@@ -74,12 +74,14 @@ class Table:
 
     def error(self, message: str, row: int | np.integer | None = None) -> InputError:
         line = "" if row is None else f", {self.row_word} {self.lines[row]}"
-        return InputError(f"{self.source}{line}: {message}")
+        return refusal(f"{self.source}{line}: {message}")
 
-    def named(self, pattern: str, columns: Iterable[int] | None = None) -> list[int]:
+    def is_named(self, column: int, pattern: str) -> bool:
+        return is_named(self.names[column], pattern)
+
+    def named(self, pattern: str, among: Iterable[int] | None = None) -> list[int]:
         """The columns whose plain name matches."""
-        columns = self.columns if columns is None else columns
-        return [c for c in columns if is_named(self.names[c], pattern)]
+        return [c for c in (self.columns if among is None else among) if self.is_named(c, pattern)]
 
     def matches(self, choice: object) -> list[int]:
         """The columns with this name, in any letter case or without its unit, or at this index."""
@@ -95,8 +97,8 @@ class Table:
         """The one column that the option `keyword` names."""
         if len(found := self.matches(choice)) != 1:
             raise self.error(
-                f"{len(found) or 'no'} columns match {choice!r}. Give {option(keyword)} a name or "
-                f"a 0-based index; the columns are {self.shown(self.columns)}."
+                f"{len(found) or 'no'} columns match {choice!r}. Give --{keyword} a name or a "
+                f"0-based index; the columns are {self.shown(self.columns)}."
             )
         return found[0]
 
@@ -147,7 +149,7 @@ class Table:
                 advice += f" Of complex numbers, name a part: {self.shown(self.on_request)}."
             raise self.error(
                 f"{cells[text.argmax()][:40]!r} in {self.shown([column])} is not a number. "
-                f"Correct it, or give the table's lines with {option('lines')}.{advice}",
+                f"Correct it, or give the table's lines with --lines.{advice}",
                 text.argmax(),
             )
         values, present = np.full(len(self), np.nan), self.holds(column, NUMBER)

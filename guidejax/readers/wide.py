@@ -12,7 +12,6 @@ from guidejax.problem.responses import UNNAMED
 from guidejax.readers.cells import NUMBER, UNIT, kinds
 from guidejax.readers.curves import RESPONSE, is_counter, read_curve
 from guidejax.readers.layout import Choices, Curves, Runs
-from guidejax.readers.messages import option
 from guidejax.readers.parameters import ID, why_not_parameters
 from guidejax.readers.statements import quantities, split_units, statements, subject
 from guidejax.readers.table import Columns, Table, is_named, plain_name
@@ -30,11 +29,7 @@ class Family(NamedTuple):
     axis: str  # What the names say of the number, such as its unit.
     columns: list[int]
     grid: Float[np.ndarray, " k"]
-
-    @property
-    def is_grid(self) -> bool:
-        """Whether the numbers are values of x, and do not merely count the columns."""
-        return bool(self.axis or not self.name or (self.columns[2:] and not is_counter(self.grid)))
+    is_grid: bool = False  # Whether the numbers are values of x, and do not just count columns.
 
     @property
     def could_be_curve(self) -> bool:
@@ -51,8 +46,10 @@ def families(table: Table, columns: Iterable[int]) -> list[Family]:
         if len(texts) > 1 and (split := split_units([*texts.values()])):
             grid, unit = quantities(table, split, "the header")
             order = np.argsort(grid, kind="stable")
+            ordered, grid = np.array([*texts])[order].tolist(), grid[order]
+            is_grid = bool(axis or not name or (len(grid) > 2 and not is_counter(grid)))
             axis = f"{axis or 'x'} ({unit})" if unit else axis
-            found.append(Family(name, axis, np.array([*texts])[order].tolist(), grid[order]))
+            found.append(Family(name, axis, ordered, grid, is_grid))
     return [family for family in found if np.ptp(family.grid)]
 
 
@@ -80,11 +77,11 @@ def _headings(table: Table, columns: Iterable[int]) -> Iterator[tuple[int, str, 
                 yield column, name, "", f"{number} {unit}".strip()
 
 
-def by_prefix(table: Table, prefix: object) -> Family | None:
+def by_prefix(table: Table, columns: Iterable[int], prefix: object) -> Family | None:
     """The family of this name, unless a column has it. Bare numbers are called `y`."""
     if not isinstance(prefix, str) or prefix in table.names:
         return None
-    found = families(table, table.columns)
+    found = families(table, sorted({*columns, *table.on_request}))
     for spelling in (str, str.casefold, plain_name):
         if len(named := [f for f in found if spelling(f.name or UNNAMED) == spelling(prefix)]) == 1:
             return named[0]
@@ -104,7 +101,7 @@ def curve_columns(table: Table, columns: list[int], response: Columns | None) ->
     """A curve's columns: by prefix, by name, or where the header leaves no doubt."""
     if response is None:
         return _only_curve(table, columns)
-    if named := by_prefix(table, response):
+    if named := by_prefix(table, columns, response):
         return named
     chosen = table.select(response, "response")
     if whole := [f for f in families(table, chosen) if len(f.columns) == len(chosen)]:
@@ -119,16 +116,15 @@ def _only_curve(table: Table, columns: list[int]) -> Family:
     if not (curves := [family for family in families(table, columns) if family.could_be_curve]):
         raise table.error(
             f"found no curve among {table.shown(columns)}. In a table with one row a run, name its "
-            f"columns or their prefix with {option('response')}; with one row a point, give "
-            f"{option('x')} and {option('y')}; for one file a run, give their folder with "
-            f"{option('curves')}."
+            "columns or their prefix with --response; with one row a point, give --x and --y; for "
+            "one file a run, give their folder with --curves."
         )
     best = max(curves, key=lambda family: (not family.name, len(family.columns)))
     if any(_is_rival(family, best) for family in curves if family is not best):
         raise table.error(
             f"the curve could start at any of {table.shown(f.columns[0] for f in curves)}. Give "
-            f"its prefix or its first:last columns with {option('response')}, several curves with "
-            f"{option('outputs')}, or name the {option('parameters')}."
+            "its prefix or its first:last columns with --response, several curves with --outputs, "
+            "or name the --parameters."
         )
     return best
 
@@ -147,8 +143,9 @@ def read_wide(table: Table, choices: Choices) -> Runs:
     """A curve from each row. Here `x` is the prefix of each run's own columns of x."""
     free, outputs = choices.free(table), choices.outputs
     if None in outputs and choices.parameters is not None and not is_wide(table, free):
-        outputs = [[c for c in free if table.is_numeric(c) and not table.named(ID, [c])] or None]
-    numbers = [[] if by_prefix(table, name) else table.matches(name) for name in outputs]
+        ids = [column for column in table.named(ID) if table.names[column]]
+        outputs = [[c for c in free if table.is_numeric(c) and c not in ids] or None]
+    numbers = [[] if by_prefix(table, free, name) else table.matches(name) for name in outputs]
     wanted = [
         None if number else curve_columns(table, free, name)
         for name, number in zip(outputs, numbers, strict=True)
@@ -156,9 +153,11 @@ def read_wide(table: Table, choices: Choices) -> Runs:
     curves = [family for family in wanted if family]
     taken = {column for own in [*numbers, *(f.columns for f in curves)] for column in own}
     for other in families(table, free):
-        is_curve = other.is_grid and len(other.columns) >= FEWEST_COUNTED
+        is_curve = other.is_grid and (len(other.columns) >= FEWEST_COUNTED or not other.name)
         is_twin = other.columns[2:] and any(np.array_equal(other.grid, f.grid) for f in curves)
-        if (is_curve or is_twin) and (unused := [c for c in other.columns if c not in taken]):
+        unused = [column for column in other.columns if column not in taken]
+        is_cut = any({*family.columns} < {*other.columns} for family in curves)
+        if unused and (is_curve or is_twin or is_cut):
             table.notes.append(f"Not parameters, as they hold a curve: {table.shown(unused)}.")
             taken.update(unused)
     free = [column for column in free if column not in taken]
@@ -173,8 +172,7 @@ def _require_one_side(table: Table, free: list[int], start: int) -> None:
     if after and likely[0] < start:
         raise table.error(
             f"{table.shown(after)}, past the start of the curve, could be parameters or results. "
-            f"Name the parameters with {option('parameters')}, or the curve and the results with "
-            f"{option('outputs')}."
+            "Name the parameters with --parameters, or the curve and the results with --outputs."
         )
 
 
@@ -186,13 +184,14 @@ def _curves(table: Table, family: Family, choices: Choices) -> Curves:
     if (repeats := np.diff(grid) == 0).any():
         raise table.error(
             f"the header holds {grid[1:][repeats][0]:g} more than once. Give one curve's "
-            f"first:last columns, by 0-based index, with {option('response')}."
+            "first:last columns, by 0-based index, with --response."
         )
     ys, title = _values(table, family.columns), table.label(last, family.name)
     if choices.x is None or plain_name(str(choices.x)) == plain_name(family.axis):
         return Curves([(grid, y) for y in ys], (family.axis, title))
-    if not (across := by_prefix(table, choices.x)) or not np.array_equal(across.grid, grid):
-        raise table.error(f"the columns of {option('x')} do not pair with the curve's.")
+    across = by_prefix(table, table.columns, choices.x)
+    if not across or not np.array_equal(across.grid, grid):
+        raise table.error("the columns of --x do not pair with the curve's.")
     rows = zip(_values(table, across.columns), ys, table.lines, strict=True)
     curves = [read_curve(x, y, choices.branch, f"{table.source}, line {n}") for x, y, n in rows]
     return Curves(curves, (table.label(across.columns[0], across.name), title))

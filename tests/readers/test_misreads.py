@@ -148,20 +148,20 @@ def test_any_of_pythons_encodings_may_be_named(saved, encoding):
 @pytest.mark.parametrize(
     ("name", "labels", "options"),
     [
-        ("specimen", [f"S{n}" for n in range(12)], {}),
-        ("Sample ID", range(101, 113), {}),
-        ("melt", list("opqrstuvwxyz"), {"groups": "melt"}),
+        ("specimen", [f"S{n}" for n in range(8)], {}),
+        ("Sample ID", range(101, 109), {}),
+        ("melt", list("stuvwxyz"), {"groups": "melt"}),
     ],
 )
 @pytest.mark.parametrize("layout", ["wide", "long"])
 def test_a_specimens_runs_are_one_group(saved, name, labels, options, layout):
-    table = runs(36, **{name: np.repeat(labels, 3)}, temp=[-20, 20, 60])
+    table = runs(**{name: np.repeat(labels, 3)}, temp=[-20, 20, 60])
     if layout == "long":
         table = table.melt([name, "temp", "a"], var_name="strain", value_name="stress")
         options = {"groups": name}
     data = read_dataset(saved(table.to_csv(index=False)), **options)
     assert list(data.designs) == ["temp", "a"]
-    assert data.groups.tolist() == np.repeat(range(12), 3).tolist()
+    assert data.groups.tolist() == np.repeat(range(8), 3).tolist()
 
 
 def test_numbers_that_count_each_designs_repeats_are_no_groups(saved):
@@ -177,3 +177,31 @@ def test_named_parameters_are_kept_though_they_follow_from_others(saved):
     with pytest.warns(UserWarning, match="mass"):
         assert list(read_dataset(path).designs) == ["b", "a"]
     assert list(read_dataset(path, parameters="b:mass").designs) == ["b", "a", "mass"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "parameters", "grid"),
+    [
+        ("d1 mm,d2 mm,y1,y2,y3\n", {}, ["d1 mm", "d2 mm"], [1, 2, 3]),
+        ("x1,x2,x3,x4,x5\n", {"parameters": "x1,x2", "response": "x"}, ["x1", "x2"], [3, 4, 5]),
+        ("a,s0,s1,s3,s9\n", {"response": np.arange(1, 4)}, ["a"], [0, 1, 3]),
+        ("a,y0,y1,y2,y3\n,2,4,7,9\n", {}, ["a"], [2, 4, 7, 9]),
+        ("a,b,s0,s1,s3\n\nmm,K,MPa,MPa,MPa\n", {}, ["a", "b"], [0, 1, 3]),
+        ("", {"parameters": [0, 1]}, ["column 0", "column 1"], [0, 1, 2]),
+    ],
+)
+def test_parameters_and_points_are_not_mixed_up(saved, text, options, parameters, grid):
+    data = read_dataset(saved(text + "1,5,1,2,3\n2,7,2,3,5\n4,6,3,5,6\n"), **options)
+    assert (list(data.designs), data.grid.tolist(), len(data)) == (parameters, grid, 3)
+
+
+@pytest.mark.parametrize("between", ["page 2\n", "\nr0,Au,,,\n", "r0,Au,crashed,crashed,crashed\n"])
+@pytest.mark.filterwarnings("ignore:Left out 1 of 5 runs")
+def test_the_last_runs_are_no_footer(saved, between):
+    text = f"id,m,0,1,3\nr1,Au,1,2,3\nr2,Ag,2,3,5\nr3,Au,3,5,6\n{between}r4,Ag,4,5,9\n"
+    assert read_dataset(saved(text)).responses[:, 0].tolist() == [1, 2, 3, 4]
+
+
+def test_a_header_may_state_its_blocks_parameters(saved):
+    data = read_dataset(saved("".join(f"x,y (T={t})\n0,{t}\n1,2\n" for t in (20, 30, 50))))
+    assert data.designs["T"].tolist() == data.responses[:, 0].tolist() == [20, 30, 50]

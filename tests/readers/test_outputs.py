@@ -127,7 +127,8 @@ def test_each_response_has_its_own_axes_grid_and_gaps(saved):
 
 def test_a_lone_number_is_named_and_a_lone_curve_is_not(saved):
     path = saved("a,0,1,3,mass\n1,1,2,3,9\n2,2,3,4,7\n4,0,1,1,5\n")
-    assert read_dataset(path, outputs="mass").responses["mass"].tolist() == [9, 7, 5]
+    data = read_dataset(path, outputs="mass")
+    assert (list(data.designs), data.responses["mass"].tolist()) == (["a"], [9, 7, 5])
     assert read_dataset(path, outputs=["y"], parameters="a").responses.shape == (3, 3)
     assert list(read_dataset(path, outputs="y,mass").responses) == ["y", "mass"]
     with pytest.raises(InputError, match="no columns match 'weight'"):

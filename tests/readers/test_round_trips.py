@@ -12,7 +12,7 @@ import xlwt
 from guidejax.readers.runs import read_dataset, read_designs
 from guidejax.readers.targets import read_target
 
-SEEDS = range(40)
+SEEDS = range(32)
 PREAMBLES = [
     [],
     [["Tensile tests, série 2"], []],

@@ -168,6 +168,8 @@ def test_each_run_may_have_its_own_x_columns(saved):
         ("a,b,s0,s5,s9\nabout " + BODY, "line 2: 'about 0.5' in 'a'"),
         (text(TABLE) + "1,2,3,4?,5\n", r"line 8: '4\?'"),
         ("a,a,0,0.5,2\n" + BODY, "several columns are named 'a'"),
+        ("a,N/A,0,0.5,2\n" + BODY, "'N/A' needs a name"),
+        ("a,－０．５,0,0.5,2\n" + BODY, "needs a name"),
         ("a,b,0,1,1\n" + BODY, "holds 1 more than once"),
         (text(TABLE.assign(a=["1 mm", "2 cm"] * 3)), "mixes cm, mm"),
         (text(TABLE.assign(a=[f"{a}±0.1" for a in A])), "line 2: '0.5±0.1' in 'a'"),

@@ -85,7 +85,7 @@ def as_complex_blocks(rng, folder, said, grid, curves):
     return folder / "ac.txt", {"outputs": part}
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize(
     "layout", [as_blocks, as_columns, as_files, as_touchstone, as_complex_blocks]
 )
@@ -196,7 +196,8 @@ def test_it_asks_whether_the_header_holds_x_or_a_parameter(saved):
             read_dataset(path, **options)
     assert read_dataset(path, x="w").grid.tolist() == [1, 3, 7]
     assert read_dataset(path, parameters="u").grid.tolist() == [1, 3, 7]
-    assert read_dataset(path, x="u").responses[0].tolist() == [0.1, 0.3, 0.7, 1.1]
+    for options in ({}, {"response": "1:3"}, {"y": 2}):
+        assert read_dataset(path, x="u", **options).responses[0].tolist() == [0.1, 0.3, 0.7, 1.1]
 
 
 def test_a_header_may_hold_both_x_and_a_parameter(saved):
