@@ -27,6 +27,7 @@ FAILED = r"(?i)fail(ed|ure)?|error|crashed|diverged|aborted|not converged"
 
 
 def as_dataset(runs: Runs, choices: Choices, grid: Any, fill: float | None) -> Dataset:
+    """The runs that have every parameter and at least one response."""
     table = runs.table
     values, grids, axes = _responses(runs, choices, grid, fill)
     has = {name: np.isfinite(own.reshape(len(own), -1)[:, 0]) for name, own in values.items()}
@@ -61,15 +62,17 @@ def as_dataset(runs: Runs, choices: Choices, grid: Any, fill: float | None) -> D
         axes=lone_or_named(axes),
         notes=map(with_keywords, table.notes + roles.notes),
     )
-    measured = [table.name(c) for c in free if table.is_numeric(c) and not table.is_named(c, ID)]
-    if not choices.are_named and (
-        results := [name for name in measured if name not in data.designs]
-    ):
-        both = ",".join([*values, *results])
-        data.notes += (
-            with_keywords(f"To predict {listed(results)} too, give --outputs {both!r}."),
-        )
+    if not choices.are_named:
+        data.notes += _offer_results(table, free, data, *values)
     return data
+
+
+def _offer_results(table: Table, free: list[int], data: Dataset, curve: str) -> tuple[str, ...]:
+    """A note on how to ask for the columns of numbers that did not become parameters."""
+    measured = [table.name(c) for c in free if table.is_numeric(c) and not table.is_named(c, ID)]
+    results = [name for name in measured if name not in data.designs]
+    note = f"To predict {listed(results)} too, give --outputs {','.join([curve, *results])!r}."
+    return (with_keywords(note),) if results else ()
 
 
 def _responses(

@@ -85,9 +85,13 @@ def _read_files(
     options: FileOptions,
     are_alike: bool = False,
 ) -> tuple[list[Curves | None], list[str]]:
-    """Each output's curves, if the files hold it, and the remarks above each file's data."""
+    """Each output's curves, if the files hold it, and the remarks above each file's data.
+
+    With `are_alike`, for files that no table lists, all must give a response the same name.
+    """
     require_within(folder, sum(path.stat().st_size for path in paths if path), "bytes")
     responses: list[Curves | None] = [None] * len(choices.outputs)
+    units: dict[int, dict[str, str]] = defaultdict(dict)
     headings, example = [], Table(str(folder), np.zeros(0))
     for run, path in enumerate(paths):
         table = find_table(path, options) if path else Table("", np.zeros(0))
@@ -100,7 +104,10 @@ def _read_files(
                 curve, (across, up) = curve_in(table, choices.x, y, choices.branch)
                 axes = subject(table.label(across)), subject(table.label(up))
                 response = responses[at] = responses[at] or Curves([NO_CURVE] * len(paths), axes)
-                _require_alike(table, axes, response.axes, are_alike)
+                _require_one_unit(table, "x", axes[0], units[at])
+                _require_one_unit(table, "y", axes[1], units[at])
+                if are_alike and axes[1] != response.axes[1]:
+                    raise table.error(f"it holds {axes[1]!r}, unlike the others. Keep one kind.")
                 response.runs[run] = curve
     if not any(responses):
         raise example.error(
@@ -110,14 +117,11 @@ def _read_files(
     return responses, headings
 
 
-def _require_alike(table: Table, own: Sequence[str], first: Sequence[str], by_name: bool) -> None:
-    """A file must state the first file's units and, `by_name`, hold the same response."""
-    for axis, *titles in zip("xy", own, first, strict=True):
-        units = [unit for title in titles for unit in re.findall(r"[(\[]([^()\[\]]+)[)\]]$", title)]
-        if len({*units}) > 1:
-            raise table.error(f"{axis} is in {units[0]}, but in {units[1]} in the files before it.")
-    if by_name and own[1] != first[1]:
-        raise table.error(f"it holds {own[1]!r}, and other files {first[1]!r}. Keep one kind.")
+def _require_one_unit(table: Table, axis: str, title: str, seen: dict[str, str]) -> None:
+    """A file's unit for an axis must be the one that the files before it stated."""
+    for unit in re.findall(r"[(\[]([^()\[\]]+)[)\]]$", title):
+        if seen.setdefault(axis, unit) != unit:
+            raise table.error(f"{axis} is in {unit}, but in {seen[axis]} in the files before it.")
 
 
 def curves_in_table(table: Table, other: Table, choices: Choices) -> Runs:

@@ -258,7 +258,8 @@ def test_missing_and_empty_files_are_failed_runs(saved, folder):
 
 
 def test_files_must_agree_on_units(saved, folder):
-    saved("u (mm),F (kN)\n0,1\n2,2\n", "curves/job-9.csv")
+    saved("u,F\n0,1\n2,2\n", "curves/job-8.csv")
+    saved("u (mm),F (kN)\n0,1\n2,2\n", "curves/job-10.csv")
     with pytest.raises(InputError, match="y is in kN, but in N"):
         read_dataset(parameter_table(saved, run=range(8, 14)), curves=folder)
 

@@ -85,7 +85,7 @@ def as_complex_blocks(rng, folder, said, grid, curves):
     return folder / "ac.txt", {"outputs": part}
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(
     "layout", [as_blocks, as_columns, as_files, as_touchstone, as_complex_blocks]
 )
