@@ -21,16 +21,25 @@ def two_modes(designs):
     return slow + (0.2 + 0.6 * d) * np.exp(-(1 + 3 * e) * TIME) * np.sin((8 + 6 * f) * TIME)
 
 
-def smooth(seed, starting, budget, surrogate):
+def smooth_problem(seed, starting):
+    """Random runs, and as the target the curve of one more."""
     space = gj.Space(dict.fromkeys("abcdef", (0, 1)))
     designs = space.sample(starting + 1, seed)
     curves = two_modes(designs)
     data = gj.Dataset(designs[1:], curves[1:], TIME, space=space)
-    target = gj.Target(curves[0], BAND / 2 * np.ptp(data.responses), TIME)
+    return data, gj.Target(curves[0], BAND / 2 * np.ptp(data.responses), TIME)
+
+
+def count_distinct(designs):
+    designs = np.asarray(designs, float)
+    return len(farthest_first(designs, len(designs), APART))
+
+
+def smooth(seed, starting, budget, surrogate):
+    data, target = smooth_problem(seed, starting)
 
     def distinct(tried):
-        met = np.asarray(tried, float)[target.contains(two_modes(tried))]
-        return len(farthest_first(met, len(met), APART))
+        return count_distinct(np.asarray(tried, float)[target.contains(two_modes(tried))])
 
     options = {"budget": budget, "surrogate": surrogate, "seed": seed}
     result, seconds = timed(gj.refine, data, target, two_modes, **options)

@@ -2,23 +2,23 @@
 
 import warnings
 from collections.abc import Iterable
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from guidejax.errors import InputError, require_count
-from guidejax.inverse.messages import percent
 from guidejax.loop.campaign import Campaign
 from guidejax.loop.execution import MAX_REASON, Outcome, outcome_of
 from guidejax.loop.job import Job
+from guidejax.loop.messages import outlook
 from guidejax.loop.planner import Planner
-from guidejax.loop.proposal import MAX_BATCH, Batch
+from guidejax.loop.proposal import MAX_BATCH
 from guidejax.loop.result import Refinement, conclude
-from guidejax.model.preparation import LEAST_DESIGNS
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
+from guidejax.problem.spec import Spec, Statements
 from guidejax.problem.target import Target
 from guidejax.runtime.hosts import on_this_host
 from guidejax.storage.files import FilePath
@@ -32,17 +32,21 @@ class Loop:
 
     Args:
         data: The runs so far, or a `Space` to start from nothing.
+        minimise, maximise, min_probability: As for `refine`.
         journal: A file that takes each design as it is asked for, and each run as it is told.
             A `Loop` on the same file, in any process, goes on from there. Several may be open.
-        grid: In a start from nothing, the x of the curves. By default it is the first run's.
+        grid: From nothing, the x of all curves or of each by name. By default the first run's.
         fill: The value beyond the ends of an `(x, y)` that stops early, such as 0 after fracture.
     """
 
     def __init__(
         self,
         data: Dataset | Space,
-        target: Target,
+        target: Target | Spec,
         *,
+        minimise: Statements = None,
+        maximise: Statements = None,
+        min_probability: float | None = None,
         journal: FilePath | None = None,
         space: Space | None = None,
         extrapolate: bool = False,
@@ -52,8 +56,9 @@ class Loop:
         seed: int = 0,
     ):
         job = Job.of(
-            data, target, space=space, extrapolate=extrapolate, surrogate=surrogate, seed=seed,
-            grid=grid, fill=fill,
+            data, target, minimise=minimise, maximise=maximise, min_probability=min_probability,
+            space=space, extrapolate=extrapolate, surrogate=surrogate, grid=grid, fill=fill,
+            seed=seed,
         )  # fmt: skip
         self._campaign = Campaign(job, journal)
         self._planner = Planner(self._campaign)
@@ -62,9 +67,10 @@ class Loop:
             pass  # Another problem's journal is refused now.
 
     def ask(self, n: int = 1, *, refit: bool = True) -> pd.DataFrame:
-        """The next `n` designs to run, away from those still pending. The index numbers them.
+        """The next `n` designs to run, away from those still pending. The index numbers the runs.
 
-        None repeats a run, so a small, discrete space may yield fewer.
+        A design has a row for each combination of conditions. None repeats a run, so a small,
+        discrete space may yield fewer.
 
         Args:
             refit: First learn from any runs told since the last fit. With False, the last model
@@ -75,42 +81,44 @@ class Loop:
         with self._campaign.up_to_date():
             runs = len(self._campaign.runs)
         is_stale = refit and runs != self._stocked_after
-        if is_stale or planner.in_stock < n:
+        if is_stale or len(planner.stock) < n:
             with on_this_host():
                 if refit or planner.training is None:
                     planner.refit()
                 planner.restock(max(n, LEAST_STOCK))
             self._stocked_after = runs if refit else self._stocked_after
         with self._campaign.up_to_date():
-            requests = [planner.hand_out() for _ in range(n)]
+            count = sum(len(order.runs) for order in islice(planner.stock, n))
+            requests = [planner.hand_out() for _ in range(count)]
         return planner.table([request for request in requests if request is not None])
 
     def tell(self, run: int, responses: Any = None, *, failure: str | None = None) -> None:
         """Record what a run gave, in any form that `simulate` may return, or why it failed.
 
-        Responses that cannot be used are refused, and the run stays pending.
+        Responses that cannot be used are refused, and the run stays pending. If it gave only some
+        of its named responses, tell those, with the reason for the rest as `failure`.
 
         Args:
             run: Its number, from the index of `ask`'s table.
         """
-        if (responses is None) == (not failure):
+        if responses is None and not failure:
             raise InputError("Give either the run's responses or failure='the reason'.")
-        campaign = self._campaign
+        campaign, reason = self._campaign, str(failure or "")[:MAX_REASON]
         with campaign.up_to_date():
             self._require_open(run)
-            if failure:
-                campaign.record(int(run), Outcome({}, str(failure)[:MAX_REASON]))
+            if responses is None:
+                campaign.record(int(run), Outcome({}, reason))
                 return
             given = outcome_of(responses)
             placed = campaign.placed(given)
             usable = campaign.screened(placed)
-            if given.failure or usable.responses.keys() != given.responses.keys():
-                reason = usable.failure or "It holds a response that the runs do not have."
+            if given.failure or len(usable.responses) < len(given.responses):
+                fault = usable.failure or f"The runs have only {', '.join(campaign.responses)}."
                 raise InputError(
-                    f"Run {run} was not recorded. {reason} If it failed, tell it with "
-                    "failure='the reason'."
+                    f"Run {run} was not recorded. {fault} Leave out what it did not give, and say "
+                    "why with failure='the reason'."
                 )
-            campaign.record(int(run), placed)
+            campaign.record(int(run), placed._replace(failure=reason or placed.failure))
 
     def withdraw(self, runs: int | Iterable[int]) -> None:
         """Give up pending runs that will not be made, so that designs near them are offered."""
@@ -143,9 +151,12 @@ class Loop:
 
 def propose(
     data: Dataset | Space,
-    target: Target,
+    target: Target | Spec,
     n: int,
     *,
+    minimise: Statements = None,
+    maximise: Statements = None,
+    min_probability: float | None = None,
     pending: Any = None,
     space: Space | None = None,
     extrapolate: bool = False,
@@ -154,42 +165,26 @@ def propose(
 ) -> pd.DataFrame:
     """The next `n` designs to run, the most valuable first. Add their runs, and call again.
 
-    While no design is probable they move toward the target. None repeats a run, so a small,
-    discrete space may yield fewer. `.attrs["message"]` says what to expect of them.
+    A design has a row for each combination of conditions. While no design is probable they move
+    toward the target. None repeats a run, so a small, discrete space may yield fewer.
+    `.attrs["message"]` says what to expect of them.
 
     Args:
         data: The runs so far, or a `Space` to start from nothing.
+        minimise, maximise, min_probability: As for `refine`.
         pending: Designs that are still being run. The new ones keep away from them.
     """
     require_count("n", n, 1, MAX_BATCH)
-    job = Job.of(data, target, space=space, extrapolate=extrapolate, surrogate=surrogate, seed=seed)
-    running = None if pending is None else job.space.vectors(pending)
+    job = Job.of(
+        data, target, minimise=minimise, maximise=maximise, min_probability=min_probability,
+        space=space, extrapolate=extrapolate, surrogate=surrogate, seed=seed,
+    )  # fmt: skip
+    running = None if pending is None else job.design_space.vectors(pending)
     planner = Planner(Campaign(job, None))
     planner.refit()
     for note in planner.training.notes if planner.training else ():
         warnings.warn(note, stacklevel=2)
     batch = planner.restock(n, running)
-    designs = job.space.frame(batch.vectors)
-    designs.attrs["message"] = _outlook(batch, n)
+    designs = job.runs_of(batch.vectors)
+    designs.attrs["message"] = outlook(job, batch, n)
     return designs
-
-
-def _outlook(batch: Batch, n: int) -> str:
-    count, expected = len(batch.vectors), batch.probability.sum()
-    if not count:
-        return "No design was found that has not been run."
-    sentences = [f"Proposed {count} design{'s' * (count > 1)}."]
-    if count < n:
-        sentences.append(f"That is fewer than the {n} asked for: no other untried one was found.")
-    if np.isnan(expected):
-        sentences.append(
-            f"They are spread over the whole space, since a model needs {LEAST_DESIGNS} runs."
-        )
-    elif batch.slack:
-        sentences.append(
-            f"The target is not probable yet (at best {percent(batch.probability.max())}), so "
-            f"they move toward it, by aiming at {1 + batch.slack:.3g} times its tolerance."
-        )
-    else:
-        sentences.append(f"Expect about {expected:.1f} of them to meet the target.")
-    return " ".join(sentences)

@@ -1,7 +1,7 @@
 """The runs that a loop has asked for and been told of, and their form in its journal."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from threading import RLock
 from typing import Any, NamedTuple
@@ -12,8 +12,11 @@ from jaxtyping import Float
 from guidejax.errors import InputError
 from guidejax.loop.execution import Outcome
 from guidejax.loop.format_1 import from_format_1
-from guidejax.loop.grids import Grid, on_grid
-from guidejax.loop.job import Job
+from guidejax.loop.grids import on_grid
+from guidejax.loop.job import Job, can_learn
+from guidejax.loop.screen import Screen
+from guidejax.loop.verdicts import Verdicts
+from guidejax.problem.checklist import Checklist
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.responses import UNNAMED, Layout, Response
 from guidejax.storage.files import FilePath
@@ -59,6 +62,8 @@ class Campaign:
         pending: Those that have neither ended nor been withdrawn.
         tasks: The names under which a cluster keeps the pending runs.
         fingerprints: Of the simulators that are known to give the journal's responses.
+        responses: By name. In a start from nothing, they become known as runs give them.
+        checklist: The spec in their terms; None while one that it names is not known.
         last_answer: The latest run that gave anything, with its responses before any check.
     """
 
@@ -73,7 +78,10 @@ class Campaign:
         self.fingerprints: set[str] = set()
         self.last_answer: Run | None = None
         self.last_number = self.last_round = 0
-        self.grids, self._screens = dict(job.grids), job.screens(job.grids)
+        self.responses: dict[str, Response] = {}
+        self.checklist: Checklist | None = None
+        self._screens: dict[str, Screen] = {}
+        self._add_responses([] if job.start is None else list(job.start.layout))
         self._simulator: Entry = {}  # Empty while any simulator will do, as in a lab.
         self._recorded_setup: Entry = {}
         self._refusal: InputError | None = None
@@ -105,21 +113,22 @@ class Campaign:
 
         In a start from nothing, the first run to give a response sets its grid.
         """
-        given = outcome.responses
+        given, reason = outcome
         if self.job.start is None:
-            new = {name: values for name, values in given.items() if name not in self.grids}
-            self._take_grids({name: self.job.first_grid(name, new[name]) for name in new})
-        known = {name: given[name] for name in self.grids if name in given}
-        reason = outcome.failure
-        if not reason and (missing := [name for name in self.grids if name not in given]):
+            new = [name for name in given if name not in self.responses]
+            self._add_responses([self.job.first_response(name, given[name]) for name in new])
+        elif len(given) == 1 and not reason and not self.layout.named:
+            given = {UNNAMED: next(iter(given.values()))}  # The runs' lone curve has any name.
+        known = {name: given[name] for name in self.responses if name in given}
+        if not reason and (missing := [name for name in self.responses if name not in given]):
             reason = f"The simulator gave {_listed(given)}, and not {_listed(missing)}."
         return Outcome(known, reason).mapped(
-            lambda name, values: on_grid(values, self.grids[name], needs_x=self.job.needs_x)
+            lambda name, values: on_grid(values, self.responses[name])
         )
 
     def screened(self, outcome: Outcome) -> Outcome:
         """The responses, of those on the grids, that can be learnt from."""
-        return outcome.mapped(lambda name, values: self._screens.get(name, np.asarray)(values))
+        return outcome.mapped(lambda name, values: self._screens[name](values))
 
     def record(self, number: int, outcome: Outcome) -> None:
         """Note the end of a run, whose responses are on the grids."""
@@ -155,43 +164,76 @@ class Campaign:
     def layout(self) -> Layout:
         if self.job.start is not None:
             return self.job.start.layout
-        responses = tuple(Response(name, grid) for name, grid in self.grids.items())
-        return Layout(responses, named=list(self.grids) != [UNNAMED] or not responses[0].is_curve)
+        is_lone_curve = list(self.responses) == [UNNAMED] and self.responses[UNNAMED].is_curve
+        return Layout(tuple(self.responses.values()), named=not is_lone_curve)
 
-    def values(self, runs: Sequence[Run]) -> Float[np.ndarray, "n size"]:
+    def verdicts(self, runs: Sequence[Run]) -> Verdicts:
+        """While the spec names a response that no run has given, none meets it."""
+        if self.checklist is None:
+            return Verdicts(
+                np.zeros((len(runs), 0)), np.zeros((len(runs), 0)), np.ones(len(runs), bool)
+            )
+        return Verdicts.of(
+            self.checklist, self.vectors(runs), self.values(runs, self.checklist.layout)
+        )
+
+    def values(self, runs: Sequence[Run], layout: Layout) -> Float[np.ndarray, "n size"]:
         """Each run's responses side by side, with NaN for those that it lacks."""
-        values, slices = np.full((len(runs), self.layout.size), np.nan), self.layout.slices
+        values, slices = np.full((len(runs), layout.size), np.nan), layout.slices
         for row, run in zip(values, runs, strict=True):
-            for name, response in run.outcome.responses.items():
-                row[slices[name]] = response
+            for name in slices.keys() & run.outcome.responses.keys():
+                row[slices[name]] = run.outcome.responses[name]
         return values
 
     def dataset(self, runs: Sequence[Run]) -> Dataset | None:
         """The starting runs and then these, in this order; None while none has given anything."""
-        start, vectors, values = self.job.start, self.vectors(runs), self.values(runs)
-        failed = np.array([run.failed for run in runs], bool)
-        if start is not None:  # A restart may have been given some of the journal's runs back.
-            given = [start.space.vectors(designs) for designs in (start.designs, start.failed)]
-            known = [{_rounded(vector) for vector in table} for table in given]
-            new = [i for i, run in enumerate(runs) if _rounded(vectors[i]) not in known[run.failed]]
-            return start.extended(vectors[new], values[new])
-        if failed.all():
+        if (start := self.job.start) is None:
+            return self._first_dataset(runs)
+        # A restart may have been given some of the journal's runs back.
+        given = [start.space.vectors(designs) for designs in (start.designs, start.failed)]
+        known, vectors = [set(map(_rounded, table)) for table in given], self.vectors(runs)
+        new = [i for i, run in enumerate(runs) if _rounded(vectors[i]) not in known[run.failed]]
+        return start.extended(vectors[new], self.values(runs, start.layout)[new])
+
+    def _first_dataset(self, runs: Sequence[Run]) -> Dataset | None:
+        """The runs of a start from nothing. Side results that cannot be learnt are left out."""
+        if (data := self._dataset_of(runs, self.layout)) is None or self.checklist is None:
+            return data
+        needed, slices = self.checklist.needed, self.checklist.layout.slices
+        kept = [
+            response
+            for response in data.layout
+            if needed[slices[response.name]].any()
+            or (can_learn(own := data.only(response.name)) and np.ptp(own.values, axis=0).any())
+        ]
+        if len(kept) in (0, len(data.layout.names)):
+            return data
+        return self._dataset_of(runs, Layout(tuple(kept)))
+
+    def _dataset_of(self, runs: Sequence[Run], layout: Layout) -> Dataset | None:
+        given = {name for run in runs for name in run.outcome.responses}
+        if not (responses := tuple(each for each in layout if each.name in given)):
             return None
-        space, layout = self.job.whole_space, self.layout
+        layout, space = Layout(responses, layout.named), self.job.run_space
+        vectors, values = self.vectors(runs), self.values(runs, layout)
+        worked = layout.has(values).any(1)
         # Groups of designs that are merely close could change as runs are added, and the folds too.
-        groups = np.unique(vectors[~failed], axis=0, return_inverse=True)[1]
+        groups = np.unique(vectors[worked], axis=0, return_inverse=True)[1]
         return Dataset(
-            space.frame(vectors[~failed]),
-            layout.present(values[~failed]),
+            space.frame(vectors[worked]),
+            layout.present(values[worked]),
             layout.grid,
             space=space,
             groups=groups,
-            failed=space.frame(vectors[failed]),
+            failed=space.frame(vectors[~worked]),
         )
 
     @property
     def _setup(self) -> Entry:
-        grids = {name: None if x is None else x.tolist() for name, x in self.grids.items()}
+        grids = {
+            name: None if each.grid is None else each.grid.tolist()
+            for name, each in self.responses.items()
+        }
         return {"parameters": sorted(self.job.space.names), "grids": grids, **self._simulator}
 
     @contextmanager
@@ -214,24 +256,36 @@ class Campaign:
         for entry in entries:
             if entry["event"] in ("ask", "run"):
                 self.last_number = max(self.last_number, entry["number"])
+                if self.job.start is None and "responses" in entry:
+                    self._recall_responses(self._recorded_setup["grids"])
                 if mismatch := _mismatch(self._recorded_setup, self._setup):
                     if "responses" in entry:
                         raise InputError(mismatch)
                     continue  # A command that gave nothing yet may be mended.
-                if self.job.start is None and "responses" in entry:
-                    self._take_grids(self._recorded_setup["grids"])
             self._apply(entry)
         if entries:
             self.vectors(self.runs)  # A label that the space lacks is found now.
 
-    def _take_grids(self, grids: dict[str, Any]) -> None:
-        new = {
-            name: None if grid is None else np.array(grid, float)
-            for name, grid in grids.items()
-            if name not in self.grids
-        }
-        self._screens |= self.job.screens(new)
-        self.grids |= new
+    def _recall_responses(self, grids: dict[str, list[float] | None]) -> None:
+        """Take in those that a journal names. A grid that the user states comes first."""
+        self._add_responses(
+            [
+                Response(name, None)
+                if grid is None
+                else self.job.stated_response(name) or Response(name, np.array(grid, float))
+                for name, grid in grids.items()
+                if name not in self.responses
+            ]
+        )
+
+    def _add_responses(self, responses: list[Response]) -> None:
+        if not responses:
+            return
+        self.responses |= {response.name: response for response in responses}
+        self.checklist = None
+        with suppress(InputError):  # A later run may give the response that is missing.
+            self.checklist = self.job.checklist(self.layout)
+        self._screens = self.job.screens(self.layout, self.checklist)
 
     def _enter(self, entry: Entry) -> None:
         # A lab's runs go under the simulator that the journal already names.
@@ -267,7 +321,7 @@ class Campaign:
                 self.pending.pop(request.number, None)
                 self.ended.add(request.number)
                 given = {n: np.array(y, float) for n, y in entry.get("responses", {}).items()}
-                known = {name: given[name] for name in self.grids if name in given}
+                known = {name: given[name] for name in self.responses if name in given}
                 outcome = Outcome(known, entry.get("failure", ""))
                 if known:
                     self.last_answer = Run(request, outcome)
@@ -312,7 +366,7 @@ def _listed(names: Iterable[str]) -> str:
     return f"({', '.join(names)})"
 
 
-def _grid_named(grid: Grid) -> str:
+def _grid_named(grid: list[float] | None) -> str:
     return "one number" if grid is None else f"{len(grid)} points from {grid[0]:g} to {grid[-1]:g}"
 
 

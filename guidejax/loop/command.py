@@ -16,6 +16,7 @@ import pandas as pd
 
 from guidejax.errors import InputError
 from guidejax.loop.machine import MachineError, require_room
+from guidejax.loop.outputs import named_responses
 from guidejax.loop.processes import command_line, kill_marked
 from guidejax.readers.curves import Curve, curve_in
 from guidejax.readers.finder import FileOptions, read_table
@@ -32,13 +33,16 @@ class RunError(RuntimeError):
 
 
 class Command:
-    """A program that reads one design from a file and writes its curve to another.
+    """A program that reads one design from a file and writes its responses to another.
 
     It starts in the current folder, without a shell, and must exit with 0.
 
     Args:
         command: Text or a list of words. `{design}` becomes the path of a CSV file with a header
             and one row. `{curve}` becomes the path to write, as a table of x and y, or of y alone.
+        outputs: The names of several responses, or of a lone number, each a column of that table.
+            A number fills one cell of its column or all alike, or stands above the table, as in
+            `mass = 95`. A curve's cells are empty at an x where it has no point.
         timeout: The seconds after which a run, with all that it started, is killed.
         folder: Keeps each run's files and output, in a folder of its own. Otherwise they go.
         x, y, branch, options: How to read the curve, as for `read_dataset`.
@@ -48,6 +52,7 @@ class Command:
         self,
         command: str | Sequence[str],
         *,
+        outputs: str | Sequence[str] | None = None,
         timeout: float = DAY,
         folder: FilePath | None = None,
         x: Column | None = None,
@@ -63,6 +68,10 @@ class Command:
                 raise InputError(f"The command needs {slot}, the file where it is to {use}.")
         if not (isinstance(timeout, int | float) and 0 < timeout <= 365 * DAY):
             raise InputError(f"timeout must be a number of seconds up to a year, not {timeout!r}.")
+        if outputs is not None and y is not None:
+            raise InputError("outputs takes the place of y. Give one of them.")
+        names = outputs.split(",") if isinstance(outputs, str) else outputs or ()
+        self.outputs = [str(name).strip() for name in names]
         self.timeout, self.folder = timeout, None if folder is None else Path(folder).absolute()
         self.axes, self.branch, self.options = (x, y), branch, options
         self._mark = secrets.token_hex(8)
@@ -88,12 +97,14 @@ class Command:
         """Kill the runs that are under way on this machine, in whichever process."""
         kill_marked(lambda environment: self._mark in environment.values())
 
-    def __call__(self, design: pd.Series) -> Curve | np.ndarray:
+    def __call__(self, design: pd.Series) -> Curve | np.ndarray | dict[str, Any]:
         try:
             with self._workplace() as place:
                 table = read_table(self._solve(design, place), **self.options)
         except OSError as error:  # The program's own errors come as its exit code.
             raise MachineError(f"{self.words[0]} could not be run: {error}") from error
+        if self.outputs:
+            return named_responses(table, self.outputs, self.axes[0], self.branch)
         if len(table.names) == 1:
             return table.numbers(0)
         return curve_in(table, *self.axes, self.branch)[0]

@@ -1,17 +1,15 @@
 """Putting a simulator's curve, which may have an x of its own, on the grid of the runs."""
 
 import numpy as np
-from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.loop.gaps import given_points
 from guidejax.problem.arrays import interpolate
+from guidejax.problem.responses import Response
 from guidejax.readers.curves import Curve, read_curve
 
 ROUNDING = 0.02  # Of a step of the grid: a curve's ends may have been rounded for a file.
 LONE_POINT_STEP = 1e-3  # Of its x. It stands in for the step of a grid with one point.
-
-Grid = Float[np.ndarray, " k"] | None  # A plain number has none.
 
 
 def own_curve(values: np.ndarray) -> Curve | None:
@@ -21,16 +19,20 @@ def own_curve(values: np.ndarray) -> Curve | None:
     return read_curve(values[0], values[1], None, "The simulated curve")
 
 
-def on_grid(values: np.ndarray, grid: Grid, *, needs_x: bool = False) -> np.ndarray:
-    """A response as the runs have it, with NaN at the points that the simulator left out.
+def as_number(values: np.ndarray) -> np.ndarray | None:
+    """The one number in a response. A table of points may repeat it for every x."""
+    is_repeated = values.ndim == 2 and len(values) == 2 and values.size and not np.ptp(values[1])
+    return np.asarray(values.flat[-1]) if values.size == 1 or is_repeated else None
 
-    Args:
-        needs_x: The runs' grid was sorted, so values without their x could be read back to front.
-    """
+
+def on_grid(values: np.ndarray, response: Response) -> np.ndarray:
+    """A response as the runs have it, with NaN at the points that the simulator left out."""
+    # Where the grid had to be sorted, values without their x could be read back to front.
+    grid, needs_x = response.grid, response.reordered
     if grid is None:
-        if values.size != 1:
+        if (number := as_number(values)) is None:
             raise InputError(f"It must be one number, not shape {values.shape}.")
-        return values.reshape(())
+        return number
     if np.atleast_2d(values).shape == (1, len(grid)) and not needs_x:
         return values.ravel()
     if (curve := own_curve(values)) is None:

@@ -1,6 +1,8 @@
 """A loop's model, and the stock of designs that it has chosen but not yet handed out."""
 
 from collections import deque
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,41 +16,53 @@ from guidejax.model.fitting import Training, train
 from guidejax.problem.dataset import Dataset
 from guidejax.surrogates.gp import GP
 
-GOOD_ENOUGH = 0.9  # If this share of a model's designs work, a refit has little left to gain.
+GOOD_ENOUGH = 0.9  # If this share of a model's runs meet the spec, a refit has little to gain.
+
+
+class Order(NamedTuple):
+    """The runs of one design that are still to be handed out: one for each condition."""
+
+    runs: list[dict[str, Any]]
+    claimed: float | None
 
 
 class Planner:
-    """`refit` and `restock` are slow, and another thread may `hand_out` designs meanwhile.
+    """`refit` and `restock` are slow, and another thread may `hand_out` runs meanwhile.
 
     Attributes:
         training: None until there are enough runs for a model.
-        fitted_on: The numbers of the runs that the last refit was given.
+        stock: The most valuable design first.
+        handed_out: The runs that have been taken from the present stock.
     """
 
     def __init__(self, campaign: Campaign):
         self.campaign, self.job = campaign, campaign.job
         self.training: Training | None = None
-        self.fitted_on: set[int] = set()
-        self.handed_out = 0  # From the present stock.
-        self._stock: deque[tuple[dict[str, object], float | None]] = deque()
-        self._rows: dict[int, int] = {}
+        self.stock: deque[Order] = deque()
+        self.handed_out = 0
+        self._rows: dict[int, int] = {}  # By the number of a run.
+        self._fitted_runs: set[int] = set()
         self._fitted_size = 0
 
     @property
     def in_stock(self) -> int:
-        return len(self._stock)
+        """In runs."""
+        return len(self.stock) * self.job.runs_a_design
 
     @property
     def new_runs(self) -> list[Run]:
         """Those that the model has not seen."""
-        return [run for run in self.campaign.runs if run.request.number not in self.fitted_on]
+        return [run for run in self.campaign.runs if run.request.number not in self._fitted_runs]
 
     def is_good_enough(self, count: int) -> bool:
-        """Whether the model's designs have worked in the last `count` runs that it has not seen."""
-        if self.training is None or not (latest := self.new_runs[-count:]):
+        """Whether the model's designs have worked in the last `count` runs that it has not seen.
+
+        That says little about a yield, or about how near an objective is to its best.
+        """
+        spec, latest = self.job.spec, self.new_runs[-count:]
+        if self.training is None or not latest or spec.has_objectives or spec.scatter:
             return False
-        met = self.job.target.contains(self.campaign.values(latest), self.campaign.layout.grid)
-        return bool(met.mean() >= GOOD_ENOUGH)
+        return bool(self.campaign.verdicts(latest).met.mean() >= GOOD_ENOUGH)
 
     def data(self) -> Dataset | None:
         """All the runs, each in the row that it had at the last call, and new ones after them.
@@ -57,10 +71,10 @@ class Planner:
         networks that go on from their weights would be calibrated on runs that they have seen.
         """
         with self.campaign.up_to_date():
-            runs = list(self.campaign.runs)
-        for number in sorted(run.request.number for run in runs):
-            self._rows.setdefault(number, len(self._rows))
-        return self.campaign.dataset(sorted(runs, key=lambda run: self._rows[run.request.number]))
+            for number in sorted(run.request.number for run in self.campaign.runs):
+                self._rows.setdefault(number, len(self._rows))
+            runs = sorted(self.campaign.runs, key=lambda run: self._rows[run.request.number])
+            return self.campaign.dataset(runs)
 
     def refit(self, *, hurry: bool = False) -> None:
         """Learn from the runs so far, if there are enough, going on from the last model.
@@ -69,46 +83,51 @@ class Planner:
             hurry: Unless the user named a surrogate, take a Gaussian process, the quickest to
                 train. The others are tried once the runs have doubled.
         """
-        data = self.data()
+        data, previous = self.data(), self.training
         if data is None or not can_learn(data):
             return
-        if self.training is None or len(data) > self._fitted_size:
+        self.job.checklist(data.layout)  # A misspelt response is refused before the training.
+        if previous is not None and previous.model.layout.names != data.layout.names:
+            previous = None
+        if previous is not None and len(data) == self._fitted_size:
+            self.training = previous.with_failures(data) if self.new_runs else previous
+        else:
+            if previous is not None and self.is_good_enough(len(self.new_runs)):
+                previous = _keeping_its_surrogates(previous, len(data))
             surrogate = self.job.surrogate or (GP() if hurry else None)
-            self.training = train(data, surrogate, self.job.seed, self.training)
-        elif self.new_runs:
-            self.training = self.training.with_failures(data)
-        self.fitted_on, self._fitted_size = set(self._rows), len(data)
+            self.training = train(data, surrogate, self.job.seed, previous)
+        self._fitted_runs, self._fitted_size = set(self._rows), len(data)
 
-    def restock(self, n: int, also_running: Float[np.ndarray, "r d"] | None = None) -> Batch:
+    def restock(self, n: int, also_running: Float[np.ndarray, "r designed"] | None = None) -> Batch:
         """Replace the stock with up to `n` designs, away from those that are being run."""
         campaign, job = self.campaign, self.job
         with campaign.up_to_date():
-            data, runs, asked = self.data(), list(campaign.runs), campaign.last_number
-            running = job.vectors([request.design for request in campaign.pending.values()])
+            data, asked = self.data(), campaign.last_number
+            ended = campaign.vectors(campaign.runs)
+            running = job.split(job.vectors([each.design for each in campaign.pending.values()]))[0]
         running = running if also_running is None else np.vstack([running, also_running])
         if self.training is None or data is None:
-            given = [] if job.start is None else [job.start.designs, job.start.failed]
-            tried = np.vstack([*map(job.space.vectors, given), campaign.vectors(runs), running])
-            vectors = fill_space(job.space, n, tried, max(asked, len(tried)), job.seed)
-            batch = Batch(vectors, np.full(len(vectors), np.nan), 0)
+            batch = self._filling(n, np.vstack([job.split(ended)[0], running]), asked)
         else:
             rng = np.random.default_rng([job.seed, asked])
-            batch = next_batch(self.training.model, data, job.target, job.space, n, rng, running)
-        designs = job.space.frame(batch.vectors).to_dict("records")
+            batch = next_batch(self.training.model, data, job, n, rng, running)
         claims = [None if np.isnan(claim) else claim for claim in batch.probability.tolist()]
+        orders = list(map(Order, self._runs_by_design(batch.vectors), claims))
         with campaign.up_to_date():
             # The old stock, or another process, may have handed out one of them in the meantime.
-            since = [request.design for n, request in campaign.requests.items() if n > asked]
-            pairs = zip(designs, claims, strict=True)
-            self._stock = deque(pair for pair in pairs if pair[0] not in since)
-            self.handed_out = 0
+            since = [each.design for number, each in campaign.requests.items() if number > asked]
+            orders = [order for order in orders if order.runs[0] not in since]
+            self.stock, self.handed_out = deque(self._unfinished() + orders), 0
         return batch
 
     def hand_out(self, task: str = "") -> Request | None:
-        """The most valuable design in stock, which is pending from now on."""
+        """The next run of the most valuable design in stock. It is pending from now on."""
         with self.campaign.up_to_date():
-            while self._stock:
-                design, claimed = self._stock.popleft()
+            while self.stock:
+                runs, claimed = self.stock[0]
+                design = runs.pop(0)
+                if not runs:
+                    self.stock.popleft()
                 if all(design != request.design for request in self.campaign.pending.values()):
                     self.handed_out += 1
                     new_round = self.handed_out == 1
@@ -116,6 +135,43 @@ class Planner:
         return None
 
     def table(self, requests: list[Request]) -> pd.DataFrame:
-        """The requests' designs, with their numbers as the index."""
+        """The requests' designs and conditions, with their numbers as the index."""
         designs = self.job.space.frame(self.job.vectors([each.design for each in requests]))
         return designs.set_axis(pd.Index([each.number for each in requests], int, name="run"))
+
+    def _filling(self, n: int, tried: Float[np.ndarray, "t designed"], asked: int) -> Batch:
+        job, space = self.job, self.job.design_space
+        given = [] if job.start is None else [job.start.designs, job.start.failed]
+        tried = np.unique(np.vstack([*map(space.vectors, given), tried]), axis=0)
+        skip = max(asked // job.runs_a_design, len(tried))
+        vectors = fill_space(space, n, tried, skip, job.seed)
+        return Batch(vectors, np.full(len(vectors), np.nan), 0)
+
+    def _runs_by_design(self, designs: Float[np.ndarray, "n designed"]) -> list[list[Any]]:
+        runs, size = self.job.runs_of(designs).to_dict("records"), self.job.runs_a_design
+        return [runs[first : first + size] for first in range(0, len(runs), size)]
+
+    def _unfinished(self) -> list[Order]:
+        """The runs still owed by designs that were begun, and have missed at no condition yet."""
+        campaign, job = self.campaign, self.job
+        if job.runs_a_design == 1:
+            return []
+        requests = [run.request for run in campaign.runs] + list(campaign.pending.values())
+        has_missed = np.pad(~campaign.verdicts(campaign.runs).met, (0, len(campaign.pending)))
+        designs, combination = job.split(job.vectors([request.design for request in requests]))
+        designs, first, which = np.unique(designs, axis=0, return_index=True, return_inverse=True)
+        owed, counts = np.ones((len(designs), job.runs_a_design), bool), combination >= 0
+        owed[which[counts], combination[counts]] = False
+        owed[which[has_missed]] = False
+        owed &= job.design_space.contains(job.design_space.frame(designs))[:, None]
+        rows = np.flatnonzero(owed.any(1))
+        return [
+            Order(list(compress(runs, owed[row])), requests[first[row]].claimed)
+            for row, runs in zip(rows, self._runs_by_design(designs[rows]), strict=True)
+        ]
+
+
+def _keeping_its_surrogates(training: Training, runs: int) -> Training:
+    """Trying all the surrogates again would take several times as long as going on with these."""
+    parts = tuple(part._replace(chosen_on=runs) for part in training.responses)
+    return training._replace(responses=parts)

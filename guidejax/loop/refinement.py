@@ -20,6 +20,7 @@ from guidejax.loop.workers import Workers
 from guidejax.model.preparation import LEAST_DESIGNS
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
+from guidejax.problem.spec import Spec, Statements
 from guidejax.problem.target import Target
 from guidejax.runtime.hosts import on_this_host
 from guidejax.runtime.progress import progress
@@ -34,11 +35,14 @@ LEAST_BATCH = 4
 
 def refine(
     data: Dataset | Space,
-    target: Target,
+    target: Target | Spec,
     simulate: Simulate,
     *,
     budget: int,
     batch: int | None = None,
+    minimise: Statements = None,
+    maximise: Statements = None,
+    min_probability: float | None = None,
     space: Space | None = None,
     extrapolate: bool = False,
     journal: FilePath | None = None,
@@ -54,11 +58,18 @@ def refine(
 
     Args:
         data: The runs so far, or a `Space` to start from nothing.
-        simulate: From one design, as a Series, to its curve on the runs' grid, or to `(x, y)`. A
-            run fails if it raises, gives NaN, or leaves out a point at which the target has a
-            limit. `Command` makes one from an outside program.
+        simulate: From one design, as a Series, to its curve on the runs' grid, or to `(x, y)`, or
+            to a mapping from names to such curves and to numbers. It is called for each of a
+            spec's conditions, which the Series holds too. A run fails if it raises, and lacks a
+            response that is NaN or leaves out a point at which the target has a limit. `Command`
+            makes one from an outside program.
         budget: The most runs, with failed ones and those already in the journal counted in.
         batch: The runs between two fits; a sixth of the budget by default.
+        minimise, maximise: Objectives, which replace a spec's own. With one, the best design comes
+            first. With more, the designs along their trade-off are returned.
+        min_probability: Return only designs to which the final model gives this much. With an
+            objective, the loop seeks the best that reach it, or by default 0.9. That default also
+            limits what is returned under scatter, since no run can confirm a yield.
         journal: A file that takes each run as it ends. If it exists, the loop resumes. A
             simulator that has changed must first give one of the journal's curves again.
         executor: Makes runs side by side. By default they go one by one, in this process.
@@ -66,18 +77,21 @@ def refine(
         overlap: True hands each free worker a design at once, and refits while they run. False
             waits for each batch and its refit, so that a seed reproduces the loop. By default
             they overlap if there are several workers, who need over two minutes for the budget.
-        grid: In a start from nothing, the x of the curves. By default it is the first run's.
+        grid: From nothing, the x of all curves or of each by name. By default the first run's.
         fill: The value beyond the ends of an `(x, y)` that stops early, such as 0 after fracture.
     """
     _check(simulate, batch, executor, workers, overlap)
     job = Job.of(
-        data, target, space=space, extrapolate=extrapolate, surrogate=surrogate, seed=seed,
-        grid=grid, fill=fill,
+        data, target, minimise=minimise, maximise=maximise, min_probability=min_probability,
+        space=space, extrapolate=extrapolate, surrogate=surrogate, grid=grid, fill=fill, seed=seed,
     )  # fmt: skip
     require_count("budget", budget, 1, MAX_BUDGET)
-    if job.start is None and budget < LEAST_DESIGNS:
+    if job.start is None and budget < (least := max(LEAST_DESIGNS, 2 * job.runs_a_design)):
+        raise InputError(f"A start from nothing needs a budget of at least {least}, not {budget}.")
+    if budget < job.runs_a_design:
         raise InputError(
-            f"A start from nothing needs a budget of at least {LEAST_DESIGNS} runs, not {budget}."
+            f"One design takes {job.runs_a_design} runs, one for each combination of conditions, "
+            f"and the budget is {budget}."
         )
     batch = int(batch or np.clip(-(-budget // ROUNDS), LEAST_BATCH, MAX_BATCH))
     pool = (DaskWorkers if is_dask(executor) else Workers)(simulate, executor)

@@ -6,48 +6,58 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from guidejax.errors import InputError
+from guidejax.inverse.optimisation import _undominated
+from guidejax.inverse.posterior import Assessment
 from guidejax.inverse.question import Question
 from guidejax.inverse.result import Result
-from guidejax.loop.campaign import Campaign, Run
+from guidejax.loop import messages
+from guidejax.loop.campaign import Run
+from guidejax.loop.job import Job
 from guidejax.loop.planner import Planner
-from guidejax.model.preparation import LEAST_DESIGNS
+from guidejax.loop.verdicts import Verdicts, confirming_runs
 from guidejax.model.response import POINTS
-from guidejax.problem.band import Limits
+from guidejax.problem.checklist import Checklist
 from guidejax.problem.columns import with_columns
 from guidejax.problem.dataset import Dataset
-from guidejax.problem.space import Space
 from guidejax.storage.files import FilePath
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Refinement(Result):
-    """A `Result` whose designs all met the target in the simulator. It has no `draws`.
+    """A `Result` whose designs all met the spec in the simulator, at every condition.
 
-    Their `probability` is the final model's, which matters if a rerun could give another curve.
+    Their `objectives` are the simulated ones. Their `probability` is the final model's: the yield
+    under scatter, and otherwise the chance that a rerun would pass too. There are no `draws`.
 
     Attributes:
-        curves: The designs' simulated curves.
+        curves: The designs' simulated curves, or each named response, by row of `spec.runs`.
         data: The starting runs, then the new ones.
-        history: A row for each new run: its design, its number `run`, its `round`, the
-            probability `claimed` for it before it was made, its largest `miss` of the band (0 if
-            confirmed), and any `failure`.
+        history: A row for each new run: its design and conditions, its number `run`, its `round`,
+            and its objectives; for a spec, the requirement that it `missed` the most; the
+            probability `claimed` for its design before it was made; its `miss` of that
+            requirement or of the band (0 if it met them all); and any `failure`.
     """
 
-    curves: Float[np.ndarray, "n k"]
+    curves: Any
     data: Dataset
     history: pd.DataFrame
 
+    @property
+    def values(self) -> Float[np.ndarray, "runs size"]:
+        """The simulated responses side by side."""
+        return np.column_stack([*self.curves.values()]) if self.model.named else self.curves
+
     def plot(self) -> Any:
-        """The band with the designs' predicted and simulated curves, as a matplotlib figure."""
+        """What was asked, with the predicted and simulated responses, as a matplotlib figure."""
         from guidejax.report.responses import responses_figure
 
-        return responses_figure(self, self.curves)
+        return responses_figure(self, self.values)
 
     def plot_progress(self) -> Any:
-        """Each run's miss and the count of confirmed designs, as a matplotlib figure."""
+        """What each run missed, how many passed, and the objectives, as a matplotlib figure."""
         from guidejax.report.loop import progress_figure
 
         return progress_figure(self)
@@ -68,109 +78,106 @@ def conclude(
         settings: The budget and the batch, if the loop had them.
         replayed: The numbers of the runs that were read from the journal, and not made now.
     """
-    campaign, job, target, space = (
-        planner.campaign,
-        planner.job,
-        planner.job.target,
-        planner.job.space,
-    )
+    campaign, job, settings = planner.campaign, planner.job, settings or {}
     planner.refit()
     runs = sorted(campaign.runs, key=lambda run: run.request.number)
     if planner.training is None or (data := campaign.dataset(runs)) is None:
-        worked = sum(not run.failed for run in runs)
-        raise InputError(
-            f"A model needs {LEAST_DESIGNS} distinct designs that gave a response, and {worked} of "
-            f"the {len(runs)} runs gave one. Go on with further runs.{_last_failure(runs)}"
-        )
-    settings = (settings or {}) | {"extrapolate": job.extrapolate, "seed": job.seed}
-    model, vectors, curves = planner.training.model, campaign.vectors(runs), campaign.values(runs)
-    limits, designs = target.limits(data.grid), space.frame(vectors)
-    miss = limits.miss(curves).max(1)
-    # A journal may hold runs from a wider space, and a rerun confirms no further design.
-    inside = space.contains(designs)
-    confirmed = np.flatnonzero((miss == 0) & inside)
-    confirmed = confirmed[np.unique(vectors[confirmed], axis=0, return_index=True)[1]]
-    question = Question.of(model, target, space, POINTS)
-    _, probability, requirements = question.posterior.assess(vectors[confirmed])
-    order = np.argsort(-probability, kind="stable")
-    confirmed, probability = confirmed[order], probability[order]
-    columns = {
+        raise InputError(messages.too_few_runs(runs))
+    question = Question.of(planner.training.model, job.spec, job.space, POINTS)
+    checklist, space = question.checklist, question.space
+    vectors, values = campaign.vectors(runs), campaign.values(runs, question.model.layout)
+    verdicts = Verdicts.of(checklist, vectors, values)
+    rows = confirming_runs(job, vectors, verdicts.met)
+    designs = job.split(vectors[rows[:, 0]])[0]
+    inside = space.contains(space.frame(designs))  # A journal may hold runs from a wider space.
+    rows, confirmed = rows[inside], question.posterior.assess(designs[inside])
+    signs = np.array([objective.sign for objective in checklist.objectives])
+    costs = (signs * verdicts.objectives[rows]).max(1)
+    kept = _best_first(job, confirmed, costs)
+    found = confirmed.take(kept)
+    objectives = pd.DataFrame(signs * costs[kept], columns=[o.name for o in checklist.objectives])
+    counts = {
+        "runs": len(runs),
+        "rounds": len({run.request.round for run in runs}),
+        "confirmed": len(rows),
+        "failed": sum(run.failed for run in runs),
+        "replayed": sum(run.request.number in replayed for run in runs),
+    }
+    sentences = messages.summary(campaign, counts, settings.get("budget", 0), (~inside).sum())
+    if len(rows):
+        closest = found if len(kept) else confirmed.take(np.argsort(-confirmed.probability))
+        nearest = closest.vectors[:1]
+        sentences += messages.ranking(job, confirmed.probability, found.probability, objectives)
+    else:
+        nearest, shortfall = _nearest_run(job, checklist, data)
+        sentences += shortfall
+    return Refinement(
+        message=" ".join(sentences),
+        designs=space.frame(found.vectors),
+        probability=found.probability,
+        requirements=pd.DataFrame(found.requirements, columns=checklist.names),
+        objectives=objectives,
+        draws=space.frame(nearest[:0]),
+        closest=space.frame(nearest),
+        diagnostics=counts,
+        model=question.model,
+        target=job.target,
+        checklist=checklist,
+        space=space,
+        settings=settings
+        | {"extrapolate": job.extrapolate, "min_probability": job.least_returned, "seed": job.seed},
+        curves=checklist.layout.present(values[rows[kept].ravel()]),
+        data=data,
+        history=_history(job.space.frame(vectors), runs, checklist, verdicts),
+    )
+
+
+def _best_first(
+    job: Job, confirmed: Assessment, costs: Float[np.ndarray, "n objectives"]
+) -> Int[np.ndarray, " m"]:
+    """The designs to return: by the first objective, or else the likeliest first."""
+    kept = np.flatnonzero(confirmed.probability >= job.least_returned)
+    if costs.shape[1] > 1:
+        kept = kept[_undominated(costs[kept])]
+    return kept[np.lexsort([-confirmed.probability[kept], *costs[kept].T[::-1]])]
+
+
+def _history(
+    designs: pd.DataFrame, runs: list[Run], checklist: Checklist, verdicts: Verdicts
+) -> pd.DataFrame:
+    numbers = {
         "run": [run.request.number for run in runs],
         "round": [run.request.round for run in runs],
+    }
+    names, miss = [objective.name for objective in checklist.objectives], verdicts.miss
+    objectives = dict(zip(names, verdicts.objectives.T, strict=True))
+    verdict = {
+        "missed": np.where(miss > 0, np.array([*checklist.names, ""])[verdicts.worst], ""),
         "claimed": np.array([run.request.claimed for run in runs], float),
         "miss": miss,
         "failure": [run.outcome.failure for run in runs],
     }
-    counts = {
-        "runs": len(runs),
-        "rounds": len({run.request.round for run in runs}),
-        "confirmed": len(confirmed),
-        "failed": int(np.isnan(miss).sum()),
-        "replayed": sum(run.request.number in replayed for run in runs),
-    }
-    found = space.frame(vectors[confirmed])
-    nearest, shortfall = _nearest_run(data, limits, space)
-    message = _summary(campaign, counts, settings.get("budget", 0)) + shortfall * (not len(found))
-    if elsewhere := ((miss == 0) & ~inside).sum():
-        message += f" {elsewhere} run(s) met the target outside the present bounds or constraints."
-    return Refinement(
-        message=message,
-        designs=found,
-        probability=probability,
-        requirements=pd.DataFrame(requirements[order], columns=question.checklist.names),
-        objectives=pd.DataFrame(index=found.index),
-        draws=found[:0],
-        closest=found[:1] if len(found) else nearest,
-        diagnostics=counts,
-        model=model,
-        target=target,
-        checklist=question.checklist,
-        space=space,
-        settings=settings,
-        curves=curves[confirmed],
-        data=data,
-        history=with_columns(designs, columns),
+    if checklist.spec.lone_band is not None:
+        del verdict["missed"]
+    return with_columns(with_columns(with_columns(designs, numbers), objectives), verdict)
+
+
+def _nearest_run(
+    job: Job, checklist: Checklist, data: Dataset
+) -> tuple[Float[np.ndarray, "1 designed"], list[str]]:
+    """The design that came nearest at its worst condition, in the space if any is, and its miss."""
+    vectors = job.space.vectors(data.designs)
+    verdicts, (designs, combination) = (
+        Verdicts.of(checklist, vectors, data.values),
+        job.split(vectors),
     )
-
-
-def _summary(campaign: Campaign, counts: dict[str, int], budget: int) -> str:
-    runs, _, confirmed, failed, replayed = counts.values()
-    sentences = [
-        f"The simulator confirmed {confirmed or 'no'} design{'s' * (confirmed != 1)} "
-        f"in {runs} run{'s' * (runs != 1)}."
+    nearness = pd.Series(verdicts.relative_margins.min(1))
+    by_design = nearness.groupby(np.unique(designs, axis=0, return_inverse=True)[1])
+    rows = by_design.idxmin().to_numpy()
+    outside = ~job.design_space.contains(data.designs) | (combination < 0)
+    row = rows[np.lexsort([-nearness[rows], outside[rows]])[0]]
+    if not (miss := verdicts.miss[row]) > 0:
+        return designs[[row]], []
+    return designs[[row]], [
+        messages.shortfall(checklist, verdicts.worst[row], miss, data.values[row])
     ]
-    if replayed:
-        sentences.append(
-            f"Of those runs, {replayed} {'was' if replayed == 1 else 'were'} replayed from the "
-            f"journal and {runs - replayed or 'none'} made now."
-        )
-    if runs < budget:
-        sentences.append("No other design was found that has not been run.")
-    if failed:
-        sentences.append(f"{failed} of the runs failed.{_last_failure(campaign.runs)}")
-    if campaign.pending:
-        sentences.append(f"Still pending: {len(campaign.pending)}.")
-    start, target = campaign.job.start, campaign.job.target
-    if start is not None and (given := target.contains(start.responses, start.grid).sum()):
-        sentences.append(f"The runs that it was given already held {given} within the band.")
-    return " ".join(sentences)
-
-
-def _last_failure(runs: list[Run]) -> str:
-    reasons = [run.outcome.failure.rstrip(".") for run in runs if run.failed]
-    return f" The last failure was: {reasons[-1]}." if reasons else ""
-
-
-def _nearest_run(data: Dataset, limits: Limits, space: Space) -> tuple[pd.DataFrame, str]:
-    """The design whose curve came nearest, in the space if any is, and what it lacks."""
-    misses = limits.miss(data.responses)
-    row = np.lexsort([misses.max(1), ~space.contains(data.designs)])[0]
-    nearest, point = data[row].designs, misses[row].argmax()
-    if not misses[row, point]:
-        return nearest, ""
-    x = limits.between.extend(data.grid)[point]
-    return nearest, (
-        f" The closest run misses the band by {misses[row, point]:.3g}, at x = "
-        f"{x:.4g}. A tolerance wider by that much would let it through, and wider "
-        "bounds or a larger budget may get nearer."
-    )

@@ -70,14 +70,14 @@ class Scheduler:
                 self.workers.wind_down(self._record_success, kill=True)
 
     def _spend_budget(self) -> None:
-        while self._left > 0:
+        while self._left >= self._next_design_costs:
             if self.watch.suspected_since:
                 self._finish_running()
                 self.watch.test_simulator()
                 continue
             asked = self.campaign.last_number
             self._plan()
-            if not self.planner.in_stock and asked == self.campaign.last_number:
+            if not self.planner.stock and asked == self.campaign.last_number:
                 break
             self._serve(until=self._is_time_to_plan)
         self._finish_running()
@@ -92,7 +92,8 @@ class Scheduler:
             if self._overlaps:
                 size = max(size, int(MOST_ON_ONE_MODEL * self.budget))
             if self._left > 0:
-                self.planner.restock(min(size, self._left, MAX_BATCH))
+                designs = -(-min(size, self._left) // self.campaign.job.runs_a_design)
+                self.planner.restock(min(designs, MAX_BATCH))
         self._planning_seconds = time.monotonic() - began
 
     def _is_time_to_plan(self) -> bool:
@@ -119,12 +120,19 @@ class Scheduler:
         return self.budget - len(self.campaign.runs) - len(self.campaign.pending)
 
     @property
+    def _next_design_costs(self) -> int:
+        """A design is begun only if the budget covers all its conditions."""
+        stock = self.planner.stock
+        return len(stock[0].runs) if stock else self.campaign.job.runs_a_design
+
+    @property
     def _batch_size(self) -> int:
-        """A first batch that fills the space must be enough for a model."""
-        if self.planner.training is not None:
-            return self.batch
-        worked = sum(not run.failed for run in self.campaign.runs[: self._runs_at_planning])
-        return max(self.batch, LEAST_DESIGNS - worked)
+        """In runs, for whole designs. One that fills the space must be enough for a model."""
+        size, conditions = self.batch, self.campaign.job.runs_a_design
+        if self.planner.training is None:
+            worked = sum(not run.failed for run in self.campaign.runs[: self._runs_at_planning])
+            size = max(size, LEAST_DESIGNS - worked)
+        return -(-size // conditions) * conditions
 
     @property
     def _slots(self) -> int:
@@ -145,7 +153,9 @@ class Scheduler:
 
     @property
     def _can_hand_out(self) -> bool:
-        if self.watch.suspected_since or self._left <= 0 or not self.planner.in_stock:
+        if self.watch.suspected_since or not self.planner.stock:
+            return False
+        if self._left < self._next_design_costs:
             return False
         return self._overlaps or self.planner.handed_out < self._batch_size
 
@@ -195,6 +205,8 @@ class Scheduler:
         if number in self._started_at:
             self._run_seconds += time.monotonic() - self._started_at.pop(number)
             self._timed_runs += 1
+        if self.campaign.checklist is None and outcome.responses and not outcome.failure:
+            self.campaign.job.checklist(self.campaign.layout)  # It says what the spec has wrong.
 
     def _record_success(self, number: int, outcome: Outcome) -> None:
         """Whatever stops the loop may have reached the solvers too, so no failure is believed."""

@@ -1,4 +1,4 @@
-"""Which simulated curves can be learnt from."""
+"""Which simulated responses can be learnt from."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ WILD = 20
 
 
 class Screen(NamedTuple):
-    """The checks on one curve.
+    """The checks on one curve, or on one number, which has no `grid`.
 
     Attributes:
         low, high: The range of the starting runs and the target; infinite if it is not known.
@@ -20,32 +20,38 @@ class Screen(NamedTuple):
         asked: The points at which the target has a limit. By default all have.
     """
 
-    grid: Float[np.ndarray, " k"]
+    grid: Float[np.ndarray, " k"] | None
     low: float
     high: float
     fill: float | None
     asked: Bool[np.ndarray, " k"] | bool = True
 
-    def __call__(self, curve: Float[np.ndarray, " k"]) -> Float[np.ndarray, " k"]:
-        """The curve with its harmless gaps closed. One that cannot be used is refused."""
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """The response with any harmless gaps closed. One that cannot be used is refused."""
+        values = values if self.grid is None else self._closed(self.grid, values)
+        beyond = np.maximum(self.low - values, values - self.high)
+        if beyond.max() > WILD * (self.high - self.low):
+            raise InputError(
+                f"The response reaches {values.flat[beyond.argmax()]:g}, where the runs and the "
+                f"target span {self.low:.3g} to {self.high:.3g}. It has diverged, or is in other "
+                "units."
+            )
+        return values
+
+    def _closed(
+        self, grid: Float[np.ndarray, " k"], curve: Float[np.ndarray, " k"]
+    ) -> Float[np.ndarray, " k"]:
         given = ~np.isnan(curve)
-        x = self.grid[given]
-        spanned = (self.grid >= x[0]) & (self.grid <= x[-1])
+        x = grid[given]
+        spanned = (grid >= x[0]) & (grid <= x[-1])
         if (gaps := spanned & ~given & self.asked).any():
             raise InputError(
                 f"The curve leaves out {gaps.sum()} point(s) at which the target has a limit, the "
-                f"first at x = {self.grid[gaps][0]:g}, as a solver does where it did not converge."
+                f"first at x = {grid[gaps][0]:g}, as a solver does where it did not converge."
             )
         if not spanned.all() and self.fill is None:
             raise InputError(
                 f"The curve covers x only from {x[0]:g} to {x[-1]:g}. If it may end early, give "
                 "the value beyond its end with --fill (fill= in Python)."
             )
-        curve = np.interp(self.grid, x, curve[given], left=self.fill, right=self.fill)
-        beyond = np.maximum(self.low - curve, curve - self.high)
-        if beyond.max() > WILD * (self.high - self.low):
-            raise InputError(
-                f"The curve reaches {curve[beyond.argmax()]:g}, where the runs and the target span "
-                f"{self.low:.3g} to {self.high:.3g}. It has diverged, or is in other units."
-            )
-        return curve
+        return np.interp(grid, x, curve[given], left=self.fill, right=self.fill)

@@ -76,7 +76,7 @@ class Workers:
                 if outcome is not None:
                     record(number, outcome)
             except Exception:
-                del self.running[number]  # A cluster keeps it for a restart.
+                del self.running[number]  # A cluster keeps it, in case it was not recorded.
                 raise
             self._release(number)
 

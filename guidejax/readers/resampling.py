@@ -28,7 +28,7 @@ def on_one_grid(
     """The grid, and the curve of each of the table's runs on it. One that is not whole is NaN."""
     if not (points := _usable(table, curves, keep_gaps=fill is not None)):
         raise table.error("no run has a curve.")
-    grid = _common_grid(table, [*points.values()], fill) if grid is None else _as_grid(table, grid)
+    grid = _common_grid(table, [*points.values()], fill) if grid is None else read_grid(table, grid)
     if len(grid) > MAX_CURVE_POINTS:
         raise table.error(f"{len(grid):,} points: the limit is {MAX_CURVE_POINTS:,}. Give --grid.")
     require_within(table.source, len(curves) * len(grid), "cells")
@@ -56,13 +56,13 @@ def _usable(table: Table, curves: Sequence[Curve], keep_gaps: bool) -> dict[int,
     return {run: (x[mask], y[mask]) for run, ((x, y), mask) in runs if usable[run]}
 
 
-def _as_grid(table: Table, grid: Any) -> Float[np.ndarray, " k"]:
+def read_grid(table: Table, grid: Any) -> Float[np.ndarray, " k"]:
     if not isinstance(grid, str):
         return np.unique(as_floats(grid, "The grid"))
     with suppress(ValueError):
         first, last, count = grid.split(":")
         if 2 <= int(count) <= MAX_CURVE_POINTS:
-            return _as_grid(table, np.linspace(float(first), float(last), int(count)))
+            return read_grid(table, np.linspace(float(first), float(last), int(count)))
     raise table.error(
         f"give --grid as first:last:points, such as 0:4:100, with at most {MAX_CURVE_POINTS:,} "
         f"points, not {grid!r}."

@@ -1,20 +1,53 @@
 """The files of a closed loop: those of a design, with every run and the way there."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
+from matplotlib.axes import Axes
 
 from guidejax.loop.result import Refinement
 from guidejax.report.design import Check, write_result
 from guidejax.report.figure import Figure
-from guidejax.report.style import BLUE, GREEN, GREY, ORANGE, tidy
+from guidejax.report.style import BLUE, GREEN, GREY, ORANGE, plain, tidy
 from guidejax.storage.destinations import results_folder
 from guidejax.storage.earlier import LOOP_MODEL, RUNS
 from guidejax.storage.files import FilePath
 from guidejax.storage.tables import write_table
 
-CAPTION = "How far each run's curve fell outside the band, and the runs that met it so far."
+CAPTION = (
+    "How each run went, and how many have passed so far beside how many were expected to. "
+    "Green runs met the target."
+)
+MOST_OBJECTIVES = 2
+
+
+class Progress(NamedTuple):
+    """The last columns of a history. `missed` is None for a lone band."""
+
+    objectives: pd.DataFrame
+    missed: pd.Series | None
+    claimed: Float[np.ndarray, " n"]
+    miss: Float[np.ndarray, " n"]
+
+    @classmethod
+    def of(cls, result: Refinement) -> "Progress":
+        # By position, since a parameter may have taken one of these names.
+        history, is_spec = result.history, result.spec.lone_band is None
+        end = history.shape[1] - 3 - is_spec
+        objectives = history.iloc[:, end - result.objectives.shape[1] : end]
+        claimed, miss = history.iloc[:, -3:-1].to_numpy(float).T
+        return cls(objectives, history.iloc[:, end] if is_spec else None, claimed, miss)
+
+    @property
+    def number(self) -> Int[np.ndarray, " n"]:
+        return np.arange(1, len(self.miss) + 1)
+
+    @property
+    def colours(self) -> list[str]:
+        return [GREEN if miss == 0 else ORANGE for miss in self.miss]
 
 
 def save_refinement(
@@ -30,32 +63,61 @@ def _write_refinement(result: Refinement, scratch: Path) -> None:
     runs = [table for table in (result.data.to_pandas(), result.data.failed) if len(table)]
     write_table(pd.concat(runs), scratch / RUNS)
     write_table(result.history, scratch / "history.csv")
-    claimed, miss = _claims_and_misses(result)
-    cards = {"runs": f"{len(miss):,}", "were expected to work": f"{np.nansum(claimed):.0f}"}
-    check = Check(result.curves, ("x", "response"), progress_figure(result), CAPTION, cards)
-    write_result(result, scratch, check)
+    progress = Progress.of(result)
+    cards = {"runs": f"{len(progress.miss):,}", "runs passed": f"{(progress.miss == 0).sum():,}"}
+    write_result(
+        result, scratch, Check(result.values, None, progress_figure(result), CAPTION, cards)
+    )
 
 
 def progress_figure(result: Refinement) -> Figure:
-    """Each run's miss, and the count of confirmed runs beside the count that was expected."""
-    claimed, miss = _claims_and_misses(result)
-    number = np.arange(1, len(miss) + 1)
-    figure = Figure((9, 3.2), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    left.scatter(number, miss, 12, [GREEN if value == 0 else ORANGE for value in miss], lw=0)
-    if (failed := np.isnan(miss)).any():
-        left.vlines(number[failed], 0, np.nanmax([0, *miss]) or 1, GREY, lw=0.6, label="failed")
-        left.legend(frameon=False)
-    left.set(xlabel="run", ylabel="largest miss of the band")
-    right.plot(number, np.nancumsum(claimed), "--", color=BLUE, label="expected to work")
-    right.plot(number, np.cumsum(miss == 0), color=GREEN, label="confirmed")
-    right.set(xlabel="run", ylabel="designs")
-    right.legend(frameon=False)
-    for axes in (left, right):
+    """What each run missed, the count of runs that passed, and each run's objectives."""
+    progress = Progress.of(result)
+    objectives = list(progress.objectives.items())[:MOST_OBJECTIVES]
+    figure = Figure((9, 6.2 if objectives else 3.2), layout="constrained")
+    rows = figure.subfigures(1 + bool(objectives), squeeze=False)[:, 0]
+    left, right = rows[0].subplots(1, 2)
+    if progress.missed is None:
+        _misses(left, progress)
+    else:
+        _missed_requirements(left, progress, result.checklist.names)
+    _counts(right, progress, len(result.spec.combinations))
+    for at, (name, values) in enumerate(objectives):
+        axes = rows[1].add_subplot(1, len(objectives), at + 1)
+        axes.scatter(progress.number, values, 12, progress.colours, lw=0)
+        axes.set(ylabel=plain(str(name), 40))
+    for axes in figure.axes:
+        axes.set(xlabel="run")
         tidy(axes)
     return figure
 
 
-def _claims_and_misses(result: Refinement) -> np.ndarray:
-    # By position, since a parameter may have taken one of these names.
-    return result.history.iloc[:, -3:-1].to_numpy(float).T
+def _misses(axes: Axes, progress: Progress) -> None:
+    axes.scatter(progress.number, progress.miss, 12, progress.colours, lw=0)
+    if (failed := np.isnan(progress.miss)).any():
+        top = np.nanmax([0, *progress.miss]) or 1
+        axes.vlines(progress.number[failed], 0, top, GREY, lw=0.6, label="failed")
+        axes.legend(frameon=False)
+    axes.set(ylabel="largest miss of the band")
+
+
+def _missed_requirements(axes: Axes, progress: Progress, names: list[str]) -> None:
+    """A row for each requirement that some run missed more than any other."""
+    assert progress.missed is not None
+    missed = [name for name in names if name in set(progress.missed)]
+    rows = 1 + pd.Index(missed, str).get_indexer(progress.missed)
+    labels = ["passed", *(f"missed {plain(name)}" for name in missed)]
+    if (failed := np.isnan(progress.miss)).any():
+        rows, labels = np.where(failed, len(labels), rows), [*labels, "gave no result"]
+    axes.scatter(progress.number, rows, 12, progress.colours, lw=0)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def _counts(axes: Axes, progress: Progress, conditions: int) -> None:
+    """A claim is for all of a design's conditions, so single runs pass at least that often."""
+    label = "expected to pass" + " at every condition" * (conditions > 1)
+    axes.plot(progress.number, np.nancumsum(progress.claimed), "--", color=BLUE, label=label)
+    axes.plot(progress.number, np.cumsum(progress.miss == 0), color=GREEN, label="passed")
+    axes.set(ylabel="runs so far")
+    axes.legend(frameon=False)

@@ -87,12 +87,49 @@ def test_propose_writes_designs_and_keeps_the_two_files_options_apart(command, t
     assert "already exists" in command(*call)[2]
 
 
+BEAM = """
+import csv, sys
+width, depth, load = map(float, next(csv.DictReader(open(sys.argv[1]))).values())
+with open(sys.argv[2], "w") as out:
+    print("sag,mass", file=out)
+    print(load / (width * depth**2), width * depth, sep=",", file=out)
+"""
+BEAM_SPEC = """
+require = "sag <= 2"
+conditions = { load = [1, 2] }
+parameters = { width = [0.5, 2], depth = [0.5, 2] }
+"""
+
+
+@pytest.mark.slow
+def test_a_spec_file_alone_starts_a_loop_whose_runs_read_back(command):
+    Path("solver.py").write_text(BEAM)
+    Path("beam.toml").write_text(BEAM_SPEC)
+    options = "--outputs", "sag,mass", "--surrogate", "gp"
+    call = "refine", "beam.toml", *options, "--command", COMMAND, "--budget", "24", "--batch", "24"
+    code, out, err = command(*call, "--minimise", "mass", "-o", "out")
+    assert (code, err, "The best has mass" in out) == (0, "", True)
+    designs, runs = pd.read_csv("out/designs.csv"), pd.read_csv("out/runs.csv")
+    assert designs.mass.tolist() == pytest.approx(sorted(designs.width * designs.depth))
+    assert len(designs) == len(runs.query("load == 2 and sag <= 2"))
+    assert "another target" in command(*call, "--maximise", "mass", "-o", "out")[2]
+
+    runs[:6].to_csv("few.csv", index=False)
+    runs[6:8].to_csv("busy.csv", index=False)
+    call = "propose", "few.csv", "beam.toml", *options, "--pending", "busy.csv", "-n", "3"
+    assert command(*call, "-o", "next.csv")[0] == 0
+    following = runs[8:14][["width", "depth", "load"]].reset_index(drop=True)
+    pd.testing.assert_frame_equal(pd.read_csv("next.csv"), following)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         (["--command", "no-such-solver {design} {curve}"], "'no-such-solver'"),
         (["--command", COMMAND, "--timeout", "0"], "timeout"),
         (["--command", COMMAND, "--batch", "0"], "batch"),
+        (["--command", COMMAND, "--dask", "cluster"], "tcp://HOST"),
+        (["--command", COMMAND, "--require", "mass < 1"], "mass"),
     ],
 )
 def test_bad_input_writes_nothing(command, options, cause):

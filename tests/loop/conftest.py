@@ -18,12 +18,14 @@ def blind(monkeypatch, model):
         seen.during_fit()
         return training
 
-    def next_batch(model, data, target, space, n, rng, running):
+    def next_batch(model, data, job, n, rng, running):
         seen.running.append(running)
+        space = job.design_space
         return Batch(space.vectors(space.sample(n, int(rng.integers(2**31)))), np.full(n, 0.5), 0)
 
     seen = SimpleNamespace(fits=[], running=[], during_fit=lambda: None)
-    training = SimpleNamespace(model=model, with_failures=lambda _: training)
+    seen.training = training = SimpleNamespace(model=model, responses=())
+    training.with_failures = training._replace = lambda *_, **__: training
     monkeypatch.setattr(planner, "train", train)
     monkeypatch.setattr(planner, "next_batch", next_batch)
     return seen

@@ -63,7 +63,7 @@ def test_designs_in_stock_need_no_fit_and_no_search(runs, target, simulate, blin
         ((2, np.zeros(11)), "12 values"),
         ((2, np.full(12, np.nan)), "NaN"),
         ((2, np.full(12, 1e4)), "other units"),
-        ((2, {"force": np.zeros(12)}), "force"),
+        ((2, {"force": np.zeros(12), "mass": 1}), "force"),
     ],
 )
 def test_what_cannot_be_used_is_refused_and_the_run_stays_pending(reopen, arguments, cause):

@@ -214,8 +214,7 @@ def test_labels_and_outages_in_a_journal_of_format_1_open(tmp_path):
         '{"event": "outage", "since": 2, "cause": "down"}\n'
     )
     start = gj.Dataset(pd.DataFrame({"n": [1, 5], "metal": ["Ag", "Au"]}), np.eye(2))
-    options = {"space": start.space, "extrapolate": False, "surrogate": None, "seed": 0}
-    campaign = Campaign(Job.of(start, gj.Target([1, 2], 0.1), **options), tmp_path / "old")
+    campaign = Campaign(Job.of(start, gj.Target([1, 2], 0.1), space=start.space), tmp_path / "old")
     with campaign.up_to_date():
         data = campaign.dataset(campaign.runs)
     assert data.to_pandas().iloc[2].tolist() == [2, "Au", 1.0, 2.0]

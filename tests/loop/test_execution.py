@@ -16,6 +16,7 @@ from guidejax.loop.machine import MachineError
 from guidejax.loop.processes import batch_line
 from guidejax.loop.screen import Screen
 from guidejax.loop.workers import Workers
+from guidejax.problem.responses import Response
 
 GRID = np.linspace(0, 1, 4)
 DESIGN = pd.Series({"a": 1.0})
@@ -23,7 +24,7 @@ DESIGN = pd.Series({"a": 1.0})
 
 def attempt(function, fill=None, reordered=False):
     outcome = execution.attempt(function, DESIGN).mapped(
-        lambda _, values: Screen(GRID, 0, 2, fill)(on_grid(values, GRID, needs_x=reordered))
+        lambda _, values: Screen(GRID, 0, 2, fill)(on_grid(values, Response("y", GRID, reordered)))
     )
     return SimpleNamespace(curve=outcome.responses.get("y"), failure=outcome.failure)
 
@@ -91,6 +92,25 @@ def test_a_command_gets_its_text_untouched_and_its_curve_is_found(tmp_path):
     x, y = python(program, folder=tmp_path / "a folder", x="t", y="F")(design)
     np.testing.assert_allclose([x, y], [[0, 0.5, 1], [0.5, 1, 1.5]])
     assert len(list(tmp_path.glob("*/*/*"))) == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t,F (kN),gap,mass_g\n0,0,1,95\n0.25,0.5,,\n0.5,1,2,\n0.75,1.5,,\n1,2,3,\n",
+        "mass_g,t,F,gap\n95,0,0,1\n95,0.5,1,2\n95,1,2,3\n",
+        "# mass_g = 95\ngap,F,t\n1,0,0\n2,1,0.5\n3,2,1\n",
+    ],
+)
+def test_named_responses_are_columns_or_stand_above_the_table(text):
+    program = f"import sys; open(sys.argv[2], 'w').write({text!r})"
+    outcome = execution.attempt(python(program, outputs="F,gap,mass_g,cost"), DESIGN)
+    found = outcome.mapped(lambda n, v: on_grid(v, Response(n, None if n == "mass_g" else GRID)))
+    assert list(found.responses) == ["F", "gap", "mass_g"]
+    np.testing.assert_allclose(
+        np.hstack([*found.responses.values()]), [*2 * GRID, *1 + 2 * GRID, 95]
+    )
+    assert found.failure.startswith("cost: ")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import guidejax as gj
+from guidejax.loop.job import Job
 from guidejax.loop.proposal import next_batch
 from guidejax.model.fitting import train
 
@@ -45,7 +46,8 @@ def test_it_walks_to_a_target_that_design_refuses(runs, model, simulate):
     assert result.data.space.contains(result.designs).all()
 
 
-def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path):
+def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path, blind, monkeypatch):
+    monkeypatch.setattr("guidejax.loop.planner.next_batch", next_batch)
     high = gj.Target(simulate([1.5, 0.5, 1.5]) + 0.3, 0.05, runs.grid)
     result = gj.refine(runs, high, simulate, budget=4, surrogate=gj.GP())
     nearest = high.band.miss(simulate(result.closest)).max()
@@ -59,7 +61,7 @@ def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path):
 def test_failed_runs_are_steered_away_from(runs, model, target):
     def batch(model, data):
         return next_batch(
-            model, data, target, runs.space, 12, np.random.default_rng(0), NONE
+            model, data, Job.of(runs, target), 12, np.random.default_rng(0), NONE
         ).vectors
 
     assert (batch(model, runs)[:, 2] > 1).sum() >= 4
@@ -71,7 +73,8 @@ def test_failed_runs_are_steered_away_from(runs, model, target):
     assert (batch(train(part, gj.GP(), 0).with_failures(data).model, data)[:, 2] > 1.03).sum() == 0
 
 
-def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate):
+def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate, blind, monkeypatch):
+    monkeypatch.setattr("guidejax.loop.planner.next_batch", next_batch)
     space = runs.space.bound(x1=[1.1, 1.4], x2=[0.9, 1.3]).fix(x3=1.0)
     result = gj.refine(runs, target, simulate, budget=9, batch=3, space=space, surrogate=gj.GP())
     assert len(result.history) == len(result.history[["x1", "x2"]].drop_duplicates()) == 4
@@ -82,7 +85,9 @@ def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate):
 def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):
     levels = np.linspace(0.5, 1.5, 8).tolist()
     space = runs.space.bound(x1=levels, x2=levels, x3=levels)
-    batch = next_batch(model, runs, target, space, 500, np.random.default_rng(0), NONE)
+    batch = next_batch(
+        model, runs, Job.of(runs, target, space=space), 500, np.random.default_rng(0), NONE
+    )
     assert len(np.unique(batch.vectors, axis=0)) == 500
 
 
@@ -107,6 +112,9 @@ def test_propose_gives_a_table_of_parameters_and_repeats_for_a_seed(runs, target
         ({"fill": "none"}, "fill"),
         ({"workers": 4}, "only on an executor"),
         ({"overlap": "yes"}, "overlap"),
+        ({"minimise": "mass"}, "mass"),
+        ({"min_probability": 90}, "from 0 to 1"),
+        ({"target": gj.Spec("max(y) < 1", conditions={"x1": range(6)})}, "takes 6 runs"),
         ({"grid": [0, 1]}, "a grid of their own"),
         ({"data": gj.Space({"a": (0, 1)})}, "budget of at least 10"),
     ],

@@ -1,0 +1,122 @@
+"""From no runs at all: `refine` beside BoTorch and differential evolution, on one budget.
+
+Each method's designs are kept in the work folder, so a stopped run resumes.
+"""
+
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import qmc
+
+import guidejax as gj
+from benchmarks.closed_loop import APART, POPULATIONS, count_distinct, smooth_problem, two_modes
+from benchmarks.harness import arguments, show
+from benchmarks.rivals.evolution import differential
+from benchmarks.simulators import resonances
+
+FREQUENCY = np.linspace(0, 1, 200)
+# The curve pins all five parameters, so a narrower band would hold few distinct designs.
+RESONANCE_TOLERANCE = "8%"
+FIRST_RUNS = 30, 60  # What a rival may spend on filling the space.
+BATCH = 17
+RADII = 0.1, 0.2
+METHODS = "guidejax", "differential evolution", "BoTorch, qLogEI", "BoTorch, Thompson"
+
+
+def smooth(seed):
+    data, target = smooth_problem(seed, 150)
+    return data.space, target, two_modes
+
+
+def resonant(seed):
+    def simulate(designs):
+        return resonances(np.asarray(designs, float), FREQUENCY)
+
+    space = gj.Space(dict.fromkeys("abcde", (0, 1)))
+    wanted = simulate(space.sample(1, seed))[0]
+    return space, gj.Target(wanted, RESONANCE_TOLERANCE, FREQUENCY), simulate
+
+
+PROBLEMS = {"smooth": smooth, "resonances": resonant}
+
+
+def set_ups(method, space, target, simulate, budget, seed, surrogate):
+    """For each way to set the method up, a function that gives all the designs that it runs."""
+
+    def ours():
+        result = gj.refine(space, target, simulate, budget=budget, surrogate=surrogate, seed=seed)
+        return result.data.designs.to_numpy()
+
+    def rival(search, first, **settings):
+        cube = qmc.LatinHypercube(len(space.names), rng=seed).random(first)
+        data = gj.Dataset(cube, simulate(cube), target.grid, space=space)
+        return np.vstack([cube, search(data, target, simulate, budget - first, seed, **settings)])
+
+    if method == "guidejax":
+        return {"defaults": ours}
+    if method == "differential evolution":
+        return {
+            f"{size} of {first}": partial(rival, differential, first, size=size)
+            for size in POPULATIONS
+            for first in (size, *FIRST_RUNS)
+            if first < budget
+        }
+    from benchmarks.rivals.bayesian import bayesian, thompson
+
+    search = partial(thompson, apart=APART) if method.endswith("Thompson") else bayesian
+    return {
+        f"radius {radius}": partial(rival, search, FIRST_RUNS[0], batch=BATCH, radius=radius)
+        for radius in RADII
+    }
+
+
+def trial(problem, method, seed, folder, quick):
+    """The method's best set-up on this target, chosen by its result."""
+    space, target, simulate = PROBLEMS[problem](seed)
+    budget, surrogate = (12, gj.GP()) if quick else (200, None)
+    results = []
+    for name, run in set_ups(method, space, target, simulate, budget, seed, surrogate).items():
+        if not (path := folder / f"{problem}, {method}, {name}, {seed}.npz").exists():
+            began = time.process_time()
+            np.savez(path, designs=run(), seconds=time.process_time() - began)
+        with np.load(path) as kept:
+            met = kept["designs"][target.contains(simulate(kept["designs"]))]
+            results.append((count_distinct(met), len(met), float(kept["seconds"])))
+    return dict(zip(("distinct", "confirmed", "seconds"), max(results), strict=True))
+
+
+def row(problem, method, seeds, folder, quick):
+    trials = pd.DataFrame(trial(problem, method, seed, folder, quick) for seed in range(seeds))
+    return {
+        "problem": problem,
+        "method": method,
+        "confirmed": trials.confirmed.sum(),
+        "distinct": trials.distinct.sum(),
+        "by target": ", ".join(map(str, trials.distinct)),
+        "CPU seconds": trials.seconds.median(),
+    }
+
+
+def main(argv=None):
+    parser = arguments(__doc__)
+    parser.add_argument("--work", type=Path, help="keeps the designs")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
+    parser.add_argument("--targets", type=int, default=2)
+    options = parser.parse_args(argv)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.work or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        show(
+            row(problem, method, options.targets, folder, options.quick)
+            for problem in options.problems
+            for method in options.methods
+        )
+
+
+if __name__ == "__main__":
+    main()
