@@ -1,6 +1,7 @@
 """What every benchmark needs: its arguments, a stopwatch and a table."""
 
 import argparse
+import json
 import time
 from pathlib import Path
 
@@ -27,6 +28,14 @@ def warm(function, *args, repeats=3, **kwargs):
     """The result and the best time, after a first call that compiles."""
     runs = [timed(function, *args, **kwargs) for _ in range(repeats + 1)]
     return runs[-1][0], min(seconds for _, seconds in runs[1:])
+
+
+def kept(folder, name, compute):
+    """A result from the work folder, or else computed and put there, so a stopped run resumes."""
+    path = folder / f"{name}.json"
+    if not path.exists():
+        path.write_text(json.dumps(compute(), default=float))
+    return json.loads(path.read_text())
 
 
 def show(rows, title=None):

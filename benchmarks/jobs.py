@@ -166,3 +166,13 @@ def tube_pass_rate(tubes, tests=400):
         for temperature in TEMPERATURES
     ]
     return np.all(passed, axis=0).reshape(-1, tests).mean(1)
+
+
+def distinct(designs, space, most=None):
+    """In turn, those that differ from all before in a label or by 2% of some parameter's range."""
+    vectors, kept = space.vectors(designs), []
+    ranges = np.array([np.ptp(kind.pieces) for kind in space.parameters.values()])
+    for row, vector in enumerate(vectors):
+        if len(kept) != most and (abs(vectors[kept] - vector) >= 0.02 * ranges).any(1).all():
+            kept.append(row)
+    return designs.iloc[kept]

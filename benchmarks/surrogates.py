@@ -5,10 +5,9 @@ of unseen designs, and simulated. Every result is kept in the work folder, so a 
 and methods that need environments of their own can be run one after another.
 """
 
-import json
 import tempfile
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -18,7 +17,7 @@ from scipy.special import ndtr
 
 import guidejax as gj
 from benchmarks import real_data
-from benchmarks.harness import arguments, show, timed
+from benchmarks.harness import arguments, kept, show, timed
 from benchmarks.rivals import emulators
 from benchmarks.rivals.neural_adjoint import neural_adjoint
 from benchmarks.simulators import SIMULATORS
@@ -42,12 +41,7 @@ class Study:
         self.folder, self.tables, self.quick = folder, tables, quick
         self.targets, self.designs = (1, 4) if quick else (16, 20)
         self.runs, self.model = cache(self.runs), cache(self.model)
-
-    def kept(self, name, compute):
-        path = self.folder / f"{name}.json"
-        if not path.exists():
-            path.write_text(json.dumps(compute()))
-        return json.loads(path.read_text())
+        self.kept = partial(kept, folder)
 
     def runs(self, problem):
         if problem in self.tables:

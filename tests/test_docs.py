@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import guidejax as gj
+from benchmarks.jobs import tube_pass_rate
 from examples.airfoil import solver
 
 ROOT = Path(__file__).parent.parent
@@ -25,9 +26,17 @@ def test_the_guide(command, tmp_path, monkeypatch):
     # A notebook's test trains the default candidates in full.
     candidates = {"NeuralField": gj.NeuralField(members=2, steps=800), "GP": gj.GP()}
     monkeypatch.setattr("guidejax.model.training.default_candidates", lambda _: candidates)
-    monkeypatch.chdir(shutil.copytree(ROOT / "examples/mounts", tmp_path / "mounts"))
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "examples") / "mounts")
     for line in "".join(blocks("docs/guide.md", "sh")).splitlines():
-        assert command(*shlex.split(line)[1:])[0] == 0, line
+        if line.startswith("cd "):
+            monkeypatch.chdir(line[3:])
+        else:
+            assert command(*shlex.split(line)[1:])[0] == 0, line
+    lightest = pd.read_csv("light/designs.csv")[:3]
+    assert lightest.mass_g.max() < 120
+    assert tube_pass_rate(lightest).mean() > 0.85
+    assert blocks("docs/guide.md", "toml") == [Path("spec.toml").read_text()]
+    monkeypatch.chdir("../mounts")
     designs = pd.read_csv("short/designs.csv")
     assert list(designs) == ["rubber", "pads", "height_mm", "diameter_mm", "probability"]
     assert (

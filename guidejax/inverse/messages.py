@@ -35,8 +35,8 @@ def success(
     kind = "an expected yield of" if question.spec.scatter else "probability"
     sentences = [f"Found {count} design{'s' * (count > 1)}, with {kind} {odds}."]
     for objective, values in zip(question.checklist.objectives, objectives.T, strict=True):
-        best, worst = np.sort(values)[[0, -1]][:: objective.sign]
-        sentences.append(f"{objective.name} is {_span(f'{best:.4g}', f'{worst:.4g}')}.")
+        span = _span(f"{values.min():.4g}", f"{values.max():.4g}")
+        sentences.append(f"{objective.name} is {span}.")
     if count < n:
         cause = "is on the trade-off" if objectives.shape[1] > 1 else "reaches min_probability"
         sentences.append(f"That is fewer than the {n} asked for: no other {cause}.")

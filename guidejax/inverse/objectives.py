@@ -37,7 +37,7 @@ class Objectives(eqx.Module):
 
 def _costs(offsets: Float[Array, " d"], objectives: Objectives) -> Float[Array, " objectives"]:
     views, runs = objectives.views, objectives.conditions.runs(offsets)
-    means = [jax.vmap(view.mean)(runs) for view in views]
+    means = [jax.vmap(view.forecast)(runs).mean for view in views]
     inputs = in_units(views, runs + objectives.conditions.origin, means)
     pairs = zip(objectives.signs, objectives.formulas, strict=True)
     return jnp.stack([(sign * formula(inputs)).max() for sign, formula in pairs])

@@ -1,6 +1,5 @@
 """The best designs that are still probable, or those along the trade-off between objectives."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,10 @@ CERTAIN = 0.9995  # Beyond it, neither kind tells designs apart.
 WINDOW = 0.06
 SPREADING_GENERATIONS = 16
 SAFETIES = 0.0, 0.3, 0.8, 2.0  # In log odds: room that is left in turn, until enough designs pass.
+END_SAFETIES = -0.15, 0.0, 0.15, 0.4
+SPARES = 4
 APART = 0.01  # In the parameters' standard deviations: nearer designs count as one.
+ON_AN_END = 8  # Members that seek each end of a trade-off.
 BALANCE = 0.02  # The weight of every objective for every member, which rules out needless waste.
 
 
@@ -54,16 +56,9 @@ def optimise(
         for _ in range(STAGES):
             search.run(_costs(weights, spread, floor), generations)
             floor = wanted + _gap(question, search.population, wanted)
-        if len(spread) > 1:
-            return _passing(question, search.seen, n, least, floor, _along_the_trade_off)
-        _spread_out(search, floor, WINDOW * spread[0])
-
-        def near_the_best(
-            question: Question, members: Members, count: int
-        ) -> Int[np.ndarray, " m"]:
-            return _near_the_best(question, members, count, WINDOW * spread[0])
-
-        return _passing(question, search.seen, n, least, floor, near_the_best)
+        if len(spread) == 1:
+            _spread_out(search, floor, WINDOW * spread[0])
+        return _passing(question, search.seen, n, least, floor, spread)
 
 
 def _logit(probability: Any) -> Any:
@@ -80,8 +75,12 @@ def _spread(costs: Float[np.ndarray, "n objectives"]) -> Float[np.ndarray, " obj
 
 
 def _weights(objectives: int, members: int, rng: np.random.Generator) -> Float[np.ndarray, "n m"]:
-    """Each member's interest in each objective. The ends of a trade-off get the most."""
-    return np.ones((1, 1)) if objectives == 1 else rng.dirichlet(np.full(objectives, 0.6), members)
+    """Each member's interest in each objective."""
+    if objectives == 1:
+        return np.ones((1, 1))
+    weights = rng.dirichlet(np.ones(objectives), members)
+    weights[: ON_AN_END * objectives] = np.eye(objectives).repeat(ON_AN_END, axis=0)
+    return weights
 
 
 def _costs(
@@ -131,48 +130,53 @@ def _passing(
     n: int,
     least: float,
     floor: float,
-    choose: Callable[[Question, Members, int], Int[np.ndarray, " m"]],
+    spread: Float[np.ndarray, " objectives"],
 ) -> Assessment:
     """Choose, score afresh, and choose again with more room while too few pass."""
     posterior, untried = question.posterior, np.isfinite(seen.table).all(1)
-    found = posterior.assess(np.zeros((0, len(question.space.names))))
+    features = question.features(posterior.chart.vectors(seen.cube))
+    costs, found = (
+        seen.table[:, 1:] / spread,
+        posterior.assess(posterior.chart.vectors(seen.cube[:0])),
+    )
+
+    def probable(safety: float) -> Int[np.ndarray, " m"]:
+        return np.flatnonzero(untried & (seen.table[:, 0] >= min(floor + safety, _logit(1.0))))
+
+    # The very best may just fail, so each objective's best is tried at several levels of room.
+    ends = [rows[costs[rows].argmin(0)] for rows in map(probable, END_SAFETIES) if len(rows)]
     for safety in SAFETIES:
-        rows = np.flatnonzero(untried & (seen.table[:, 0] >= min(floor + safety, _logit(1.0))))
-        if len(found.vectors) >= n or not len(rows):
+        if len(found.vectors) >= n or not len(rows := probable(safety)):
             break
-        rows = rows[choose(question, seen.take(rows), n - len(found.vectors) + CHECKED // 2)]
+        rows = rows[_varied(features[rows], costs[rows], n - len(found.vectors) + SPARES)]
+        rows, ends = np.unique(np.concatenate([rows, *ends])), []
         untried[rows] = False
         scored = as_written(posterior, to_free(seen.cube[rows]), found.vectors)
         found = found.join(scored.take(scored.probability >= least))
-        costs = question.costs(found.vectors)
-        order = np.lexsort(costs.T[::-1])
-        order = order[_undominated(costs[order])] if costs.shape[1] > 1 else order
-        found = found.take(order[_distinct(question.features(found.vectors[order]))])
-    # Any that are too many go from all along a trade-off, but for one objective from the worst end.
-    last = len(found.vectors) - 1 if seen.table.shape[1] > 2 else min(n, len(found.vectors)) - 1
-    return found.take(np.linspace(0, last, min(n, last + 1)).round().astype(int))
+        own = question.costs(found.vectors) / spread
+        found = found.take(_varied(question.features(found.vectors), own, n))
+    return found
 
 
-def _near_the_best(
-    question: Question, members: Members, count: int, window: float
+def _varied(
+    features: Float[np.ndarray, "n features"], costs: Float[np.ndarray, "n objectives"], count: int
 ) -> Int[np.ndarray, " m"]:
-    """The best, and others far apart within a window that widens until it holds enough."""
-    order = np.argsort(members.table[:, 1], kind="stable")
-    features = question.features(question.posterior.chart.vectors(members.cube[order]))
-    costs = members.table[order, 1]
-    while True:
-        inside = np.searchsorted(costs, costs[0] + window, side="right")
-        chosen = farthest_first(features[:inside], count, APART)
-        if len(chosen) == count or inside == len(costs):
-            return order[chosen]
+    """The best, and others far apart, in the order of the first objective.
+
+    With one objective they lie in a window that widens until it holds enough. With more, they lie
+    along the trade-off.
+    """
+    order, window = np.lexsort(costs.T[::-1]), WINDOW
+    if costs.shape[1] > 1:
+        order = order[_undominated(costs[order])]
+        return order[np.sort(farthest_first(costs[order] / _spread(costs[order]), count))]
+    while len(order):
+        inside = order[costs[order, 0] <= costs[order[0], 0] + window]
+        chosen = farthest_first(features[inside], count, APART)
+        if len(chosen) == count or len(inside) == len(order):
+            return inside[np.sort(chosen)]
         window *= 2
-
-
-def _along_the_trade_off(question: Question, members: Members, count: int) -> Int[np.ndarray, " m"]:
-    rows = np.flatnonzero(_undominated(members.table[:, 1:]))
-    rows = rows[np.argsort(members.table[rows, 1])]
-    costs = members.table[rows, 1:]
-    return rows[farthest_first(costs / _spread(costs), count)]
+    return order
 
 
 def _undominated(costs: Float[np.ndarray, "n objectives"]) -> Bool[np.ndarray, " n"]:
@@ -182,7 +186,3 @@ def _undominated(costs: Float[np.ndarray, "n objectives"]) -> Bool[np.ndarray, "
         kept[left[0]] = True
         left = left[(costs[left] < costs[left[0]]).any(1)]
     return kept
-
-
-def _distinct(features: Float[np.ndarray, "n features"]) -> Int[np.ndarray, " m"]:
-    return np.sort(np.unique(features, axis=0, return_index=True)[1])

@@ -89,7 +89,7 @@ class Question:
             view = likelihood.views[term.view]
             model = self.model.responses[data.layout.names.index(view.name)]
             curves = model.standardise(data.values[:, data.layout.slices[view.name]])
-            met &= term.limits.contains(curves if view.points is None else curves[:, view.points])
+            met &= term.limits.contains(curves[:, view.points])
         return met
 
 

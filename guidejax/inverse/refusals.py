@@ -71,13 +71,12 @@ def _giving(entry: Derived | Banded, amount: float) -> str:
     if isinstance(entry, Banded) or len(entry.comparisons) > 1 or not entry.comparisons[0].looser:
         return words
     _, bound, looser = entry.comparisons[0]
-    return f"{words}, to {bound + looser * float(f'{amount:.3g}'):.6g}"
+    return f"{words} (to {bound + looser * float(f'{amount:.3g}'):.6g})"
 
 
 def _listed(items: list[str], joint: str) -> str:
     *others, last = items
-    comma = ";" if any("," in item for item in items) else ","
-    return f"{f'{comma} '.join(others)}{comma * (comma == ';')} {joint} {last}" if others else last
+    return f"{', '.join(others)} {joint} {last}" if others else last
 
 
 def _verdict(likeliest: Assessment, least: float) -> str:

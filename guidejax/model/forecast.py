@@ -84,7 +84,7 @@ class Forecast(eqx.Module):
     def low_rank(self) -> LowRank:
         return cast(LowRank, self.covariance) if self.factored is None else self.factored
 
-    def at(self, points: Int[Array, " m"]) -> "Forecast":
+    def at(self, points: Int[Any, " m"]) -> "Forecast":
         """The forecast of these points alone."""
         mean, jump, low_rank = jax.tree.map(
             lambda leaf: leaf[..., points], (self.mean, self.jump, self.low_rank)

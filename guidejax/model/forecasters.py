@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from guidejax.gaussian.box import FAR
@@ -28,11 +29,10 @@ class Forecaster(eqx.Module):
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast: ...
 
     def mean_at(
-        self, offsets: Float[Array, " d"], points: Int[Array, " m"] | None
+        self, offsets: Float[Array, " d"], points: Int[np.ndarray, " m"]
     ) -> Float[Array, " m"]:
-        """The forecast's mean at some of its points, or at all."""
-        mean = self(offsets).mean
-        return mean if points is None else mean[points]
+        """About the forecast's mean at some of its points, perhaps at less cost."""
+        return self(offsets).mean[points]
 
 
 @stored_as("fitted")
@@ -54,6 +54,12 @@ class Fitted(Forecaster):
         if self.survival is None:
             return forecast
         return replace(forecast, log_survival=self.survival(features))
+
+    def mean_at(
+        self, offsets: Float[Array, " d"], points: Int[np.ndarray, " m"]
+    ) -> Float[Array, " m"]:
+        mean = self.predictor.mean_at(self.encoder(offsets), points)
+        return mean * self.calibration.varies[points]
 
 
 class Stated(Forecaster):

@@ -36,7 +36,8 @@ def find_wild(
     large = max(np.quantile(size, TREND), GAP * np.median(size))
     tops_a_trend = np.median(size[nearest], axis=1) > large
     is_new_case = abs(own - own.clip(ordinary.min(0), ordinary.max(0))).max(1) > UNSEEN
-    is_flat = np.ptp(curves[suspects], axis=1) == 0
-    absurd = (size[suspects] > ABSURD * ordinary_size) | (is_flat & (curves.shape[1] > 1))
-    wild[suspects] = np.where(is_new_case, is_flat, absurd | ~tops_a_trend)
+    absurd = size[suspects] > ABSURD * ordinary_size
+    # A logger's code fills a whole curve. A number has only its size to give it away.
+    is_code = np.ptp(curves[suspects], axis=1) == 0 if curves.shape[1] > 1 else absurd
+    wild[suspects] = np.where(is_new_case, is_code, absurd | is_code | ~tops_a_trend)
     return wild

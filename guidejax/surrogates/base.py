@@ -76,6 +76,12 @@ class Predictor(eqx.Module):
     @abc.abstractmethod
     def __call__(self, features: Float[Array, " features"]) -> Moments: ...
 
+    def mean_at(
+        self, features: Float[Array, " features"], points: Int[np.ndarray, " m"]
+    ) -> Float[Array, " m"]:
+        """The mean at some points. A predictor overrides this if it can skip the others."""
+        return Moments(*self(features)).mean[points]
+
     def correlation(self) -> Float[np.ndarray, "samples k"] | None:
         """Curves whose correlation goes with `std`. By default it is that of held-out errors."""
         return None

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
 
 from guidejax.problem.arrays import namespace
 from guidejax.storage.trees import stored_as
@@ -18,6 +20,11 @@ class Blend(Predictor):
 
     def __call__(self, features: Float[Array, " features"]) -> Moments:
         return mix([part(features) for part in self.parts], self.weights, self.gains)
+
+    def mean_at(
+        self, features: Float[Array, " features"], points: Int[np.ndarray, " m"]
+    ) -> Float[Array, " m"]:
+        return self.weights @ jnp.stack([part.mean_at(features, points) for part in self.parts])
 
 
 def mix(parts: Sequence[Moments], weights: Any, gains: Any) -> Moments:

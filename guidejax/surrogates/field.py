@@ -91,16 +91,20 @@ class Network(nnx.Module):
             place[..., 0, :] if branches > 1 else None,
         )
 
-    def whole(
-        self, x: Float[Array, "*n features"], grid: Float[Array, " k"]
-    ) -> tuple[Float[Array, "*n b k"], Float[Array, "*n b k"], Float[Array, "*n 6"] | None]:
-        """The same for every point. The last stride is moved back so that it ends on the grid."""
-        points = len(grid)
-        starts = np.minimum(np.arange(0, points, self.stride), points - self.stride)
+    def on_grid(
+        self,
+        x: Float[Array, "*n features"],
+        grid: Float[Array, " k"],
+        points: Int[np.ndarray, " m"] | None = None,
+    ) -> tuple[Float[Array, "*n b m"], Float[Array, "*n b m"], Float[Array, "*n 6"] | None]:
+        """The same at these points, or at all. The last stride is moved back to end on the grid."""
+        points = np.arange(len(grid)) if points is None else points
+        own = np.minimum(points - points % self.stride, len(grid) - self.stride)
+        starts, which = np.unique(own, return_inverse=True)
         values, std, place = self(x, _positions(grid)[starts])
-        if spare := -points % self.stride:
-            repeated = np.arange(spare) + values.shape[-1] - self.stride
-            values, std = (jnp.delete(each, repeated, axis=-1) for each in (values, std))
+        kept = which * self.stride + points - own
+        if len(kept) < values.shape[-1]:
+            values, std = values[..., kept], std[..., kept]
         return values, std, place
 
 
@@ -152,7 +156,7 @@ class NeuralField(Ensemble):
         return shared_frames(runs)
 
     def outputs(self, network: Network, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
-        values, std, place = network.whole(batch.features, batch.grid)
+        values, std, place = network.on_grid(batch.features, batch.grid)
         return Outputs(batch.frames[0] + batch.frames[1] * values, place, batch.frames[1] * std)
 
     def loss(self, network: Network, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
@@ -211,15 +215,24 @@ class TrainedField(Predictor):
     grid: Float[Any, " k"]
 
     def __call__(self, features: Float[Array, " features"]) -> Moments:
-        _, branches, points = self.frames.shape
+        return self._moments(features, None)
+
+    def mean_at(
+        self, features: Float[Array, " features"], points: Int[np.ndarray, " m"]
+    ) -> Float[Array, " m"]:
+        return self._moments(features, points).mean
+
+    def _moments(self, features: Float[Array, " features"], points: np.ndarray | None) -> Moments:
+        _, branches, size = self.frames.shape
+        kept = slice(None) if points is None else points
 
         def member(weights: PyTree) -> tuple[Array, Array, Array | None]:
-            network = self.settings.assemble(weights, len(features), points, branches)
-            return network.whole(features, jnp.asarray(self.grid))
+            network = self.settings.assemble(weights, len(features), size, branches)
+            return network.on_grid(features, jnp.asarray(self.grid), points)
 
         values, stds, place = jax.vmap(member)(self.weights)
-        log_odds = None if place is None else passed_log_odds(place, points)
-        shift, scale = self.frames
+        log_odds = None if place is None else passed_log_odds(place, size)[:, kept]
+        shift, scale = self.frames[..., kept]
         mean, spread, jump = combine(shift + scale * values, log_odds)
         variance, _, _ = combine((scale * stds) ** 2, log_odds)
         return Moments(mean, jnp.sqrt(variance + LEAST_STD**2), spread, jump)

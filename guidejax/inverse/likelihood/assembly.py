@@ -143,9 +143,7 @@ def _rehearse(
     else:
         pairs = list(zip(views, held, strict=True))
         forecasts = [view.cut(view.forecaster.calibration(own.moments)) for view, own in pairs]
-        truths = [
-            own.truth if view.points is None else own.truth[view.points] for view, own in pairs
-        ]
+        truths = [own.truth[np.array(view.points)] for view, own in pairs]
     outcome = Outcome.of(views, forecasts, offsets + origin, noise)
     truth = in_units(views, outcome.predicted.parameters, [curve[None] for curve in truths])
     lacking = {view.name: jnp.isnan(curve).any() for view, curve in zip(views, truths, strict=True)}

@@ -4,7 +4,7 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from guidejax.model.forecast import Forecast
 from guidejax.model.forecasters import Forecaster
@@ -18,15 +18,15 @@ class View(eqx.Module):
     """Some points of one response.
 
     Attributes:
-        points: Their indices in the whole curve, or `None` for all.
+        points: Their indices in the whole curve.
         x: Their places, or `None` for a number.
     """
 
     forecaster: Forecaster
-    points: Int[Any, " k"] | None
     centre: Float[Any, " k"]
     scale: Float[Any, " k"]
     knee: Float[Any, ""] | None
+    points: tuple[int, ...] = eqx.field(static=True)
     name: str = eqx.field(static=True)
     x: tuple[float, ...] | None = eqx.field(static=True)
 
@@ -35,10 +35,10 @@ class View(eqx.Module):
         response = model.response
         return cls(
             resident(model.forecaster),
-            None if kept.all() else np.flatnonzero(kept),
             model.centre[kept],
             model.scale[kept],
             None if model.knee is None else np.asarray(model.knee),
+            tuple(np.flatnonzero(kept).tolist()),
             response.name,
             tuple(response.places[kept].tolist()) if response.is_curve else None,
         )
@@ -47,11 +47,11 @@ class View(eqx.Module):
         return self.cut(self.forecaster(offsets))
 
     def mean(self, offsets: Float[Array, " d"]) -> Float[Array, " k"]:
-        """The forecast's mean, at less cost."""
-        return self.forecaster.mean_at(offsets, self.points)
+        """About the forecast's mean, at less cost."""
+        return self.forecaster.mean_at(offsets, np.array(self.points))
 
     def cut(self, whole: Forecast) -> Forecast:
-        return whole if self.points is None else whole.at(self.points)
+        return whole if len(self.points) == len(whole.mean) else whole.at(np.array(self.points))
 
     def in_units(self, standardised: Float[Array, "*n k"]) -> Curve | Float[Array, "*n"]:
         values = expand(self.centre + self.scale * standardised, self.knee)
