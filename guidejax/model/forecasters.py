@@ -23,6 +23,8 @@ from guidejax.problem.chart import Encoder
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor
 
+MOST_REMOTENESS = 2.0  # That of a corner of evenly filled ranges. Beyond them, `Extent` takes over.
+
 
 class Forecaster(eqx.Module):
     @abc.abstractmethod
@@ -33,6 +35,10 @@ class Forecaster(eqx.Module):
     ) -> Float[Array, " m"]:
         """About the forecast's mean at some of its points, perhaps at less cost."""
         return self(offsets).mean[points]
+
+    def remoteness(self, offsets: Float[Array, " d"]) -> Float[Array, ""]:
+        """How much farther a design lies from the middle of the runs than they do on average."""
+        return jnp.zeros((), offsets.dtype)
 
 
 @stored_as("fitted")
@@ -60,6 +66,11 @@ class Fitted(Forecaster):
     ) -> Float[Array, " m"]:
         mean = self.predictor.mean_at(self.encoder(offsets), points)
         return mean * self.calibration.varies[points]
+
+    def remoteness(self, offsets: Float[Array, " d"]) -> Float[Array, ""]:
+        """The mean square of its standardised numbers, less the runs' own, which is 1."""
+        numbers = self.encoder(offsets)[: self.encoder.labels.count(0)]
+        return jnp.clip((numbers**2).sum() / max(len(numbers), 1) - 1, 0, MOST_REMOTENESS)
 
 
 class Stated(Forecaster):

@@ -136,7 +136,7 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
             variety = metrics.vendi_score(
                 result.designs.iloc[:1000], runs.designs[list(result.space.names)]
             )
-            cards["of them are clearly different designs"] = f"{variety:.0f}"
+            cards["variety, counted in unrelated designs"] = f"{variety:.1f}"
         figures |= {"ranges": plots.ranges_figure(result), "pairs": plots.pairs_figure(result)}
         if result.spec.lone_band is None:
             figures["requirements"] = reasons.requirements_figure(result)

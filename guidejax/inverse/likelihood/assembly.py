@@ -52,7 +52,7 @@ def assemble(model: Model, checklist: Checklist, search: Space, points: int) -> 
             terms.append(_band_term(models[view], entry.limits, needs[entry.response], view))
         else:
             terms += [
-                DerivedTerm(formula, np.array(bound), Correction.none(), np.zeros(()))
+                DerivedTerm(formula, np.array(bound), Correction(), np.zeros(()))
                 for formula, bound, _ in entry.comparisons
             ]
         owners += [owner] * (len(terms) - len(owners))
@@ -144,7 +144,7 @@ def _rehearse(
         pairs = list(zip(views, held, strict=True))
         forecasts = [view.cut(view.forecaster.calibration(own.moments)) for view, own in pairs]
         truths = [own.truth[np.array(view.points)] for view, own in pairs]
-    outcome = Outcome.of(views, forecasts, offsets + origin, noise)
+    outcome = Outcome.of(views, forecasts, offsets, origin, noise)
     truth = in_units(views, outcome.predicted.parameters, [curve[None] for curve in truths])
     lacking = {view.name: jnp.isnan(curve).any() for view, curve in zip(views, truths, strict=True)}
 
@@ -153,6 +153,6 @@ def _rehearse(
         # A place or a comparison can hide a NaN.
         unknown = jnp.array([False, *(lacking[name] for name in formula.reads)]).any()
         known = jnp.where(unknown, jnp.nan, formula(truth, bound))
-        return Rehearsal(formula(outcome.predicted, bound), drawn, known)
+        return Rehearsal(formula(outcome.predicted, bound), drawn, known, outcome.remoteness[None])
 
     return [rehearsal(*limit) for limit in limits]

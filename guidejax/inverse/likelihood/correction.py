@@ -2,14 +2,15 @@
 
 A model is calibrated on bands, and that does not carry over. A predicted peak is too low, drawn
 curves are rougher than true ones, and the errors near a limit may be unlike those elsewhere. So the
-drawn margins are moved and scaled to match the runs that lie nearest to the limit, and the log odds
-then get the same last correction as a band's.
+drawn margins are moved and scaled to match the runs, most of all those nearest to the limit, and
+the log odds then get the same last correction as a band's.
 """
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import minimize
@@ -25,11 +26,16 @@ from guidejax.model.calibration import fit_log_odds
 from guidejax.problem.arrays import Values, namespace
 
 LEAST_RUNS = 20  # With fewer, the draws are taken as they are.
-NEAR_RUNS, NEAR_SHARE = 60, 0.25  # The runs nearest to the limit that count: at least so many.
+NEAR_RUNS, NEAR_SHARE = 60, 0.25  # The runs nearest to the limit: at least so many.
+FAR_WEIGHT = 0.3  # That of the other runs, when the errors' size is fitted.
 LEAST_ERROR = 1e-3  # In the runs' standard deviations.
-MOST_STRETCH = 2.0  # Times the gain. Draws that hardly differ get the rest as a kernel's width.
-# The priors' means and standard deviations: of `bias`, `shift`, log `gain` and log `floor`.
-PRIOR_MEANS, PRIOR_SPREADS = np.array([0.7, 0, 0, -1.5]), np.array([0.4, 0.3, 0.5, 1.0])
+TINY = 1e-12
+LUCK = 1.6  # The factor by which a search can find an error's size too small by chance.
+MOST_STRETCH = 8.0  # Draws that hardly differ get the rest of their spread as a kernel's width.
+# The priors of `bias`, `shift`, log `gain`, log `floor` and `growth`. For the logarithms, 0 is the
+# value at which that part alone explains the errors.
+PRIOR_MEANS = np.array([0.7, 0.0, -0.2, -0.5, 0.2])
+PRIOR_SPREADS = np.array([0.4, 0.3, 0.5, 0.5, 0.12])
 # Practice limits, in errors from the prediction. Most lie below it, as they do for a good design.
 PRACTICE_LIMITS = np.array([-3, -2.4, -1.8, -1.3, -0.8, -0.3, 0.3, 1.0])
 PRACTICE_SMOOTHING = 0.2
@@ -42,93 +48,118 @@ class Rehearsal(NamedTuple):
     predicted: Float[Any, "runs 1"]
     drawn: Float[Any, "runs n"]
     truth: Float[Any, "runs 1"]
+    remoteness: Float[Any, "runs 1"]
+
+    def take(self, rows: np.ndarray) -> "Rehearsal":
+        return Rehearsal(*(part[rows] for part in self))
 
 
 class Correction(eqx.Module):
-    """The true margin is p + bias × mean(e) + shift × s, with a spread of s = |(gain σ, floor)|.
+    """The true margin is p + bias × mean(e) + shift × s, with a spread of s.
 
-    Here p is the predicted margin, e the drawn errors, and σ their spread. All are in `unit`s.
+    Here p is the predicted margin and e the drawn errors, whose spread is σ. At a remoteness r,
+    s = √((gain σ)² + floor²) exp(growth r). All are in `unit`s. The defaults change nothing.
 
     Attributes:
         unit: How much the margin differs from run to run.
         offset: For a quantity that moves in steps, it puts the limit midway between two of them.
         error: The usual s.
-        log_odds: The slope and the intercept of the last correction.
+        luck: A search finds the designs whose s is smallest, and for most that is by chance. So an
+            s under the usual one is raised toward it, by up to this factor.
+        most_stretch: The largest factor on the drawn errors.
+        slope, intercept: Of the last correction.
     """
 
-    unit: Float[Any, ""]
-    offset: Float[Any, ""]
-    error: Float[Any, ""]
-    bias: Float[Any, ""]
-    shift: Float[Any, ""]
-    gain: Float[Any, ""]
-    floor: Float[Any, ""]
-    log_odds: Float[Any, " 2"]
-
-    @classmethod
-    def none(cls, unit: float = 1.0) -> "Correction":
-        return cls(*map(np.array, (unit, 0.0, 1.0, 1.0, 0.0, 1.0, 0.0, [1.0, 0.0])))
+    unit: Float[Any, ""] = 1.0
+    offset: Float[Any, ""] = 0.0
+    error: Float[Any, ""] = 1.0
+    bias: Float[Any, ""] = 1.0
+    shift: Float[Any, ""] = 0.0
+    gain: Float[Any, ""] = 1.0
+    floor: Float[Any, ""] = 0.0
+    growth: Float[Any, ""] = 0.0
+    luck: Float[Any, ""] = 1.0
+    most_stretch: Float[Any, ""] = MOST_STRETCH
+    slope: Float[Any, ""] = 1.0
+    intercept: Float[Any, ""] = 0.0
 
     def standardise(self, margins: Float[Values, "*n"]) -> Float[Values, "*n"]:
         return (margins + self.offset) / self.unit
 
-    def __call__(self, predicted: Float[Values, "*r #n"], drawn: Float[Values, "*r n"]) -> Margins:
+    def size(self, spread: Float[Values, "*n"], remoteness: Float[Values, "*n"]) -> Values:
+        """s, without the allowance for luck."""
+        variance = (self.gain * spread) ** 2 + self.floor**2
+        return (variance + TINY**2) ** 0.5 * namespace(spread).exp(self.growth * remoteness)
+
+    def __call__(
+        self, predicted: Float[Values, "*r #n"], drawn: Float[Values, "*r n"], remoteness: Values
+    ) -> Margins:
         xp, errors = namespace(drawn), drawn - predicted
-        own = typical_deviation(errors)[..., None]
-        variance = (self.gain * own) ** 2 + self.floor**2
-        size = (variance + 1e-30) ** 0.5
-        # The draws are stretched rather than blurred, which keeps how the limits go together.
-        ratio = xp.minimum(self.floor / (self.gain * own + 1e-15), MOST_STRETCH)
-        stretch = self.gain * xp.minimum((1 + ratio**2) ** 0.5, MOST_STRETCH)
-        rest = xp.where(stretch < MOST_STRETCH * self.gain, 0, variance - (stretch * own) ** 2)
+        spread = typical_deviation(errors)[..., None]
+        size = self.size(spread, remoteness)
         moved = (self.bias - 1) * errors.mean(-1, keepdims=True) + self.shift * size
+        size = xp.maximum(size, xp.minimum(self.luck * size, self.error))
+        # The draws are stretched rather than blurred, which keeps how the limits go together.
+        stretch = xp.minimum(size / (spread + TINY), self.most_stretch)
+        rest = xp.where(stretch < self.most_stretch, 0, size**2 - (stretch * spread) ** 2)
         draws = drawn + moved + (stretch - 1) * deviations(errors)
         return Margins(draws, xp.maximum(rest[..., 0], 0))
 
 
 def fit_correction(rehearsal: Rehearsal) -> Correction:
     """The correction that these runs call for. Without their true margins, it only sets units."""
-    whole = np.hstack(rehearsal).astype(float)
-    whole = whole[np.isfinite(whole[:, :-1]).all(1)]
-    if not len(whole):
-        return Correction.none()
-    correction = Correction.none(whole[:, :-1].std() or abs(whole[:, 0]).max() or 1.0)
-    spreads = typical_deviation(whole[:, 1:-1]) / correction.unit
-    correction = replace(correction, error=np.array(max(np.median(spreads), LEAST_ERROR)))
-    whole = whole[np.isfinite(whole[:, -1])]
-    if len(whole) < LEAST_RUNS or not np.ptp(whole, axis=1).any():
+    runs = Rehearsal(*(part.astype(float) for part in rehearsal))
+    runs = runs.take(np.isfinite(np.hstack(runs[:2])).all(1))
+    return jax.tree.map(np.asarray, _fitted(runs) if len(runs.drawn) else Correction())
+
+
+def _fitted(runs: Rehearsal) -> Correction:
+    unit = runs.drawn.std() or abs(runs.predicted).max() or 1.0
+    error = max(np.median(typical_deviation(runs.drawn)) / unit, LEAST_ERROR)
+    correction, runs = Correction(unit, error=error), runs.take(np.isfinite(runs.truth[:, 0]))
+    margins = np.hstack(runs[:3])
+    if len(margins) < LEAST_RUNS or not np.ptp(margins, axis=1).any():
         return correction
-    steps = _steps(whole)
-    if steps is not None:
-        correction = replace(correction, offset=np.array(_offset(steps)))
+    if (steps := _steps(margins)) is not None:
+        correction = replace(correction, offset=_offset(steps), most_stretch=1.0)
         steps = correction.standardise(steps)
-    nearest = np.argsort(abs(whole[:, 0]))[: max(NEAR_RUNS, round(NEAR_SHARE * len(whole)))]
-    near = Rehearsal(*np.split(correction.standardise(whole[nearest]), [1, -1], axis=1))
-    return _with_log_odds(_moved_and_scaled(correction, near), near, steps)
+    runs = runs.take(np.argsort(abs(runs.predicted[:, 0])))
+    runs = Rehearsal._make([*map(correction.standardise, runs[:3]), runs.remoteness])
+    is_near = np.arange(len(margins)) < max(NEAR_RUNS, NEAR_SHARE * len(margins))
+    correction = _moved_and_scaled(correction, runs, np.where(is_near, 1, FAR_WEIGHT))
+    return replace(_with_log_odds(correction, runs.take(is_near), steps), luck=LUCK)
 
 
-def _moved_and_scaled(correction: Correction, near: Rehearsal) -> Correction:
+def _moved_and_scaled(
+    correction: Correction, runs: Rehearsal, weights: Float[np.ndarray, " runs"]
+) -> Correction:
     """The most probable settings, if the true margins have a logistic distribution."""
-    errors, truth = near.drawn - near.predicted, (near.truth - near.predicted)[:, 0]
-    means, spreads = errors.mean(1), typical_deviation(errors)
-    usual = max(np.median(spreads), abs(truth).mean() / 2, 1e-9)
+    errors, truth = runs.drawn - runs.predicted, (runs.truth - runs.predicted)[:, 0]
+    means, spreads, remoteness = errors.mean(1), typical_deviation(errors), runs.remoteness[:, 0]
+    seen = np.average(abs(truth), weights=weights) * (np.pi / 2) ** 0.5
+    drawn = np.average(spreads, weights=weights)
+    # Where no run erred at all, as can be on a grid, the draws still say that one might.
+    seen = max(seen, drawn / len(truth) ** 0.5, 1e-9)
+
+    def using(settings: np.ndarray) -> Correction:
+        bias, shift, log_gain, log_floor, growth = settings
+        gain, floor = np.exp(log_gain) * seen / (drawn + 1e-9), np.exp(log_floor) * seen
+        return replace(correction, bias=bias, shift=shift, gain=gain, floor=floor, growth=growth)
 
     def cost(settings: np.ndarray) -> float:
-        bias, shift, log_gain, log_floor = settings
-        sizes = np.hypot(np.exp(log_gain) * spreads, np.exp(log_floor) * usual)
-        scores = LOGISTIC_RATE * abs((truth - bias * means) / sizes - shift)
+        tried = using(settings)
+        sizes = tried.size(spreads, remoteness)
+        scores = LOGISTIC_RATE * abs((truth - tried.bias * means) / sizes - tried.shift)
         surprise = np.log(sizes) + scores + 2 * np.log1p(np.exp(-scores))
-        return surprise.sum() + (((settings - PRIOR_MEANS) / PRIOR_SPREADS) ** 2).sum() / 2
+        return weights @ surprise + (((settings - PRIOR_MEANS) / PRIOR_SPREADS) ** 2).sum() / 2
 
-    bias, shift, log_gain, log_floor = minimize(cost, PRIOR_MEANS, bounds=[(-4, 4)] * 4).x
-    gain, floor = np.exp(log_gain), np.exp(log_floor) * usual
-    error = max(np.hypot(gain * np.median(spreads), floor), LEAST_ERROR)
-    settings = {"bias": bias, "shift": shift, "gain": gain, "floor": floor, "error": error}
-    return replace(correction, **{name: np.array(value) for name, value in settings.items()})
+    best = using(minimize(cost, PRIOR_MEANS, bounds=[(-4, 4)] * 4 + [(0, 1)]).x)
+    usual = np.average(np.log(best.size(spreads, remoteness)), weights=weights**2)
+    return replace(best, error=np.exp(usual))
 
 
 def _with_log_odds(correction: Correction, near: Rehearsal, steps: np.ndarray | None) -> Correction:
-    margins = correction(near.predicted, near.drawn)
+    margins = correction(near.predicted, near.drawn, near.remoteness)
     limits = margins.draws.mean(1, keepdims=True) + margins.spread[:, None] * PRACTICE_LIMITS
     if steps is not None:
         midway = (steps[1:] + steps[:-1]) / 2
@@ -137,8 +168,8 @@ def _with_log_odds(correction: Correction, near: Rehearsal, steps: np.ndarray | 
     claims = expit(LOGISTIC_RATE * (margins.draws[:, None] - limits[..., None]) / width).mean(-1)
     odds, outcomes = logit(claims.clip(1e-6, 1 - 1e-6)), near.truth >= limits
     # The limits of one run rise and fall together, and are worth about two independent ones.
-    log_odds = fit_log_odds(odds.ravel(), outcomes.ravel(), 2 * len(limits))
-    return replace(correction, log_odds=np.array(log_odds))
+    slope, intercept = fit_log_odds(odds.ravel(), outcomes.ravel(), 2 * len(limits))
+    return replace(correction, slope=slope, intercept=intercept)
 
 
 def _steps(margins: Float[np.ndarray, "runs n"]) -> Float[np.ndarray, " steps"] | None:

@@ -171,8 +171,8 @@ class Likelihood(eqx.Module):
 
         def of_run(run: Float[Array, " D"], noise: Any) -> Any:
             forecasts = [view.forecast(run) for view in self.views]
-            sketch, parameters = self._sketch(run, draws), run + self.conditions.origin
-            return function(Outcome.of(self.views, forecasts, parameters, noise, sketch))
+            sketch, origin = self._sketch(run, draws), self.conditions.origin
+            return function(Outcome.of(self.views, forecasts, run, origin, noise, sketch))
 
         arguments = runs, draws and draws.errors
         with jax.default_matmul_precision("highest"):  # Under the user's own `jit` as well.

@@ -28,24 +28,30 @@ class Outcome(NamedTuple):
         curves: Draws from them, standardised.
         drawn: The same in the user's units.
         predicted: The same draws without the model's error. Without scatter that is one run.
+        remoteness: How much farther the run lies from the middle of the data than is usual.
     """
 
     forecasts: Sequence[Forecast]
     curves: Sequence[Float[Array, "n k"]]
     drawn: Inputs
     predicted: Inputs
+    remoteness: Float[Array, ""]
 
     @classmethod
     def of(
         cls,
         views: Sequence[View],
         forecasts: Sequence[Forecast],
-        parameters: Float[Array, " D"],
+        offsets: Float[Array, " D"],
+        origin: Float[Array, " D"],
         noise: Sequence[Noise] | None = None,
         sketch: Sketch | None = None,
     ) -> "Outcome":
         """Without `noise`, the only draw is the prediction itself."""
-        means, parameters = [forecast.mean[None] for forecast in forecasts], parameters[None]
+        means, parameters = (
+            [forecast.mean[None] for forecast in forecasts],
+            (offsets + origin)[None],
+        )
         errors = [
             forecast.errors(own) for forecast, own in zip(forecasts, noise or (), strict=False)
         ]
@@ -57,12 +63,9 @@ class Outcome(NamedTuple):
                 for forecast, few in zip(forecasts, sketch.means, strict=True)
             ]
         curves = list(map(jnp.add, means, errors)) if noise else means
-        return cls(
-            forecasts,
-            curves,
-            in_units(views, parameters, curves),
-            in_units(views, parameters, means),
-        )
+        drawn, predicted = (in_units(views, parameters, each) for each in (curves, means))
+        remoteness = views[0].forecaster.remoteness(offsets) if views else jnp.zeros(())
+        return cls(forecasts, curves, drawn, predicted, remoteness)
 
 
 def in_units(

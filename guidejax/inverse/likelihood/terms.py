@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from guidejax.inverse.likelihood.correction import Correction
+from guidejax.inverse.likelihood.correction import LEAST_ERROR, Correction
 from guidejax.inverse.likelihood.outcome import Outcome
 from guidejax.inverse.likelihood.smoothing import Margins, log_mean_exp, typical_deviation
 from guidejax.model.forecast import Scoring, root
@@ -109,8 +109,7 @@ class DerivedTerm(eqx.Module):
 
     def chance(self, outcome: Outcome, effort: Effort) -> Chance:
         log_holds = self._corrected(outcome).log_holds(effort.smoothing)
-        slope, intercept = self.correction.log_odds
-        scoring = Scoring(0, None, slope, intercept)
+        scoring = Scoring(0, None, self.correction.slope, self.correction.intercept)
         return Chance(scoring.correct(log_mean_exp(log_holds)), log_holds)
 
     def shortfall(self, outcome: Outcome) -> Float[Array, ""]:
@@ -118,7 +117,8 @@ class DerivedTerm(eqx.Module):
         return self.correction.unit * (ROOM * margins.spread - margins.draws.mean())
 
     def residuals(self, outcome: Outcome) -> Float[Array, " 1"]:
-        return jnp.minimum(self._margins(outcome.predicted) / self.correction.error - ROOM, 0)
+        error = jnp.maximum(self.correction.error, LEAST_ERROR)
+        return jnp.minimum(self._margins(outcome.predicted) / error - ROOM, 0)
 
     def widened(self, slack: float) -> "DerivedTerm":
         return self.loosened(slack * OPEN_WIDTH * self.correction.unit)
@@ -127,7 +127,8 @@ class DerivedTerm(eqx.Module):
         return replace(self, slack=self.slack + amount)
 
     def _corrected(self, outcome: Outcome) -> Margins:
-        return self.correction(self._margins(outcome.predicted), self._margins(outcome.drawn))
+        predicted, drawn = self._margins(outcome.predicted), self._margins(outcome.drawn)
+        return self.correction(predicted, drawn, outcome.remoteness)
 
     def _margins(self, inputs: Inputs) -> Float[Array, " n"]:
         margins = self.correction.standardise(self.formula(inputs, self.bound) + self.slack)
