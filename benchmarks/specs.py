@@ -9,7 +9,6 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy.stats import qmc
@@ -17,50 +16,10 @@ from scipy.stats import qmc
 import guidejax as gj
 from benchmarks import jobs
 from benchmarks.harness import arguments, kept, show
-from benchmarks.simulators import resonances
+from benchmarks.quantities import KINDS, SIMULATE, resonator_runs
 
-DETUNING = np.linspace(0, 1, 101)
 REPEATS = 200  # Of each noisy run.
 PARTS = ["filter", "tube", "kinds", "rivals", "loop", "speed"]
-
-
-def resonator(designs, rng):
-    """Two moving peaks, and the drive that they take. One specimen's luck moves both."""
-    designs = np.asarray(designs, float)
-    luck, drift = rng.normal(size=(2, len(designs), 1))
-    gain = resonances(designs + 0.015 * drift * [1, 1, 0, 0, 0], DETUNING) * (1 + 0.03 * luck)
-    drive = (1 + designs[:, 0] * designs[:, 4] + designs[:, 3]) * (1 + 0.025 * luck[:, 0])
-    noise = rng.normal(size=(len(designs), len(DETUNING) + 1))
-    return {"gain": gain + 0.004 * noise[:, 1:], "drive": drive + 0.01 * noise[:, 0]}
-
-
-def resonator_runs(seed, runs=300):
-    rng = np.random.default_rng(seed)
-    designs = qmc.LatinHypercube(5, rng=rng).random(runs)
-    return gj.Dataset(designs, resonator(designs, rng), DETUNING)
-
-
-def centroid(responses, _):
-    return jnp.sum(DETUNING * responses["gain"] ** 2) / jnp.sum(responses["gain"] ** 2)
-
-
-def _mean(values, x):
-    return np.trapezoid(values, x) / np.ptp(x)
-
-
-# Each quantity as a spec states it, and as NumPy works it out from a gain g and a drive d.
-KINDS = {
-    "max(gain)": lambda g, d: g.max(1),
-    "min(gain[0.45:0.55])": lambda g, d: g[:, 45:56].min(1),
-    "mean(gain[0.2:0.4])": lambda g, d: _mean(g[:, 20:41], DETUNING[20:41]),
-    "ptp(gain[0.5:])": lambda g, d: np.ptp(g[:, 50:], axis=1),
-    "integral(gain)": lambda g, d: np.trapezoid(g, DETUNING),
-    "at(gain, 0.305)": lambda g, d: g[:, 30:32].mean(1),
-    "argmax(gain[0.54:])": lambda g, d: DETUNING[54 + g[:, 54:].argmax(1)],
-    "max(gain) / drive": lambda g, d: g.max(1) / d,
-    "drive": lambda g, d: d,
-    "a function": lambda g, d: g**2 @ DETUNING / (g**2).sum(1),
-}
 RUNS = {"filter": jobs.filter_runs, "tube": jobs.tube_runs, "resonator": resonator_runs}
 
 
@@ -136,33 +95,30 @@ class Study:
         found = constrained(data, margins, runs, space, lambda d: np.asarray(cost(d)), 20, seed)
         return {name: self.judged(job, designs) for name, designs in found.items()}
 
-    def kind(self, name, seed):
-        """A floor and a ceiling, with the designs pushed against each, and then a narrow range."""
-        model, rng = self.model("resonator", seed), np.random.default_rng(seed)
-        values = KINDS[name](*model.runs.responses.values())
-        low, middle, high = np.quantile(values, [0.3, 0.5, 0.7]).round(3) + 0.0002
-        width = (high - low) / 8
-        quantity = centroid if name == "a function" else name
-        cases = {
-            "at a limit": [
-                (low, None, {"minimise": quantity}),
-                (None, high, {"maximise": quantity}),
-            ],
-            "in a narrow range": [(middle - width, middle + width, {})],
-        }
+    def kind(self, job, name, seed):
+        """Designs in a narrow range, and designs pushed against a floor or a ceiling."""
+        model, rng, (quantity, value) = (
+            self.model(job, seed),
+            np.random.default_rng(seed),
+            KINDS[job][name],
+        )
+        low, middle, high = np.quantile(value(*model.runs.responses.values()), [0.3, 0.5, 0.7])
+        width, far = (high - low) / 8, 100 * (high - low)
+        pushed = [
+            (low, low + far, {"minimise": quantity}),
+            (high - far, high, {"maximise": quantity}),
+        ]
+        cases = {"range": (middle - width, middle + width, {}), "limit": pushed[seed % 2]}
         figures = {}
-        for label, limits in list(cases.items())[-1 if self.quick else 0 :]:
-            claims, truths = [], []
-            for least, most, objective in limits:
-                result = self.design(
-                    model, _within(quantity, least, most), 50, seed=seed, **objective
-                )
-                made = result.designs.to_numpy().repeat(REPEATS, axis=0)
-                true = KINDS[name](*resonator(made, rng).values())
-                truths += list((true >= (least or -np.inf)) & (true <= (most or np.inf)))
-                claims += list(result.probability)
-            figures[f"{label}: claimed, %"] = 100 * np.mean(claims)
-            figures[f"{label}: true, %"] = 100 * np.mean(truths)
+        for label, (least, most, objective) in list(cases.items())[: 1 if self.quick else None]:
+            spec, sampler = _within(quantity, least, most), gj.SMC(256)
+            result = gj.design(model, spec, 50, sampler=sampler, seed=seed, **objective)
+            made = result.designs.iloc[np.arange(len(result.designs)).repeat(REPEATS)]
+            true = value(*SIMULATE[job](made, rng).values())
+            figures[f"{label}: claimed, %"] = 100 * result.probability.mean()
+            figures[f"{label}: true, %"] = 100 * np.mean(
+                (true >= least - 1e-9) & (true <= most + 1e-9)
+            )
         return figures
 
     def loop(self, seed):
@@ -186,11 +142,9 @@ class Study:
 
 
 def _within(quantity, least, most):
-    if not callable(quantity):
-        limits = [f"{quantity} >= {least}"] * bool(least) + [f"{quantity} <= {most}"] * bool(most)
-        return gj.Spec(limits)
-    limits = [lambda r, p: quantity(r, p) - least] * bool(least)
-    return gj.Spec(limits + [lambda r, p: most - quantity(r, p)] * bool(most))
+    if callable(quantity):
+        return gj.Spec([lambda r, p: quantity(r, p) - least, lambda r, p: most - quantity(r, p)])
+    return gj.Spec(f"{least} <= {quantity} <= {most}")
 
 
 def lightest_tube():
@@ -210,6 +164,7 @@ def main(argv=None):
     parser.add_argument("--work", type=Path, help="a folder for the models and the results")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--kinds-of", nargs="+", choices=KINDS, default=list(KINDS))
     options = parser.parse_args(argv)
     folder = options.work or Path(tempfile.mkdtemp())
     folder.mkdir(parents=True, exist_ok=True)
@@ -219,7 +174,7 @@ def main(argv=None):
 
     def rows(method, *names):
         """Over the seeds."""
-        function, label = getattr(study, method), " ".join([method, *names]).replace("/", "over")
+        function, label = getattr(study, method), " ".join([method, *names])
         return [
             {"seed": seed} | kept(folder, f"{label} {seed}", partial(function, *names, seed))
             for seed in seeds
@@ -235,12 +190,12 @@ def main(argv=None):
             show(table, f"The {job}: 20 designs with the objective, by BoTorch")
     if "tube" in parts:
         print(f"\nThe lightest tube that passes: {kept(folder, 'lightest', lightest_tube):.1f} g")
-    if "kinds" in parts:
-        names = ["max(gain) / drive"] if options.quick else KINDS
-        means = {
-            name: pd.DataFrame(rows("kind", name)).drop(columns="seed").mean() for name in names
-        }
-        show([{"quantity": name, **mean} for name, mean in means.items()], "Kinds of requirement")
+    for job in options.kinds_of[: 1 if options.quick else None] if "kinds" in parts else ():
+        names = ["ratio of two responses"] if options.quick else KINDS[job]
+        means = (
+            pd.DataFrame(rows("kind", job, name)).drop(columns="seed").mean() for name in names
+        )
+        show([{"kind": n, **m} for n, m in zip(names, means, strict=True)], f"The {job}, by kind")
     if "loop" in parts:
         show(rows("loop"), "The filter: the 20 best designs after 200 further runs")
     if "speed" in parts:

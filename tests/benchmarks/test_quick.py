@@ -11,7 +11,7 @@ RUNS = {
     "sampling": ([], "narrow"),
     "real_data": ([], "forest"),
     "surrogates": ([], "Neural adjoint"),
-    "specs": ([], "narrow range"),
+    "specs": ([], "by kind"),
     "awkward_runs": ([], "claimed"),
     "timing.__main__": ([], "peak GB"),
     "accelerator": ([], "aim on an H100"),
