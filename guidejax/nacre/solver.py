@@ -1,6 +1,6 @@
 """Run many laws to the end, a round at a time, so that no run waits for a slower one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -10,6 +10,7 @@ from guidejax.nacre.law import Law
 from guidejax.nacre.mesh import Mesh
 from guidejax.nacre.relaxation import State, advance, at_rest
 from guidejax.runtime.batching import batch_map
+from guidejax.runtime.control import on_accelerator, where_rows, while_loop
 from guidejax.runtime.progress import progress
 
 MAX_STEPS = 1_000_000
@@ -20,6 +21,8 @@ _CHUNK, _FEW = 32, 3
 _SLOW_STEPS = 20_000
 # Bounds the runs in progress, each of which holds some 130 bytes a grain.
 _GRAINS_AT_ONCE = 144 * 1024
+# An accelerator takes up to so many rounds for each trip to the host. Most runs then need one trip.
+_ROUNDS_A_TRIP = 100
 
 
 class Solution(NamedTuple):
@@ -61,9 +64,8 @@ def solve(
                 state = State._make(map(np.concatenate, pairs))
             runs, shared = (parameters[rows], state), (mesh, np.asarray(refinement, np.float32))
             singly = count <= _FEW or (len(rows) <= _FEW and state.steps.min() >= _SLOW_STEPS)
-            state = batch_map(
-                advance, runs, *shared, chunk=1 if singly else _CHUNK, vectorised=True
-            )
+            rounds = _many_rounds if on_accelerator() else advance
+            state = batch_map(rounds, runs, *shared, chunk=1 if singly else _CHUNK, vectorised=True)
 
             sound = np.isfinite(state.peak) & np.isfinite(state.curve).all(1)
             converged = state.finished & sound & (state.steps <= max_steps)
@@ -77,3 +79,18 @@ def solve(
                 rows, state = rows[~ended], State._make(leaf[~ended] for leaf in state)
                 count_done(int(ended.sum()))
     return solution
+
+
+def _many_rounds(runs: tuple[Any, State], mesh: Mesh, refinement: Any) -> State:
+    """Rounds until every run has ended. One that has is left as its last round left it."""
+
+    def one_round(carried: tuple[Any, State]) -> tuple[Any, State]:
+        done, state = carried
+        return done + 1, where_rows(
+            state.finished, state, advance((runs[0], state), mesh, refinement)
+        )
+
+    def goes_on(carried: tuple[Any, State]) -> Any:
+        return (carried[0] < _ROUNDS_A_TRIP) & ~carried[1].finished.all()
+
+    return while_loop(goes_on, one_round, (0, runs[1]))[1]

@@ -7,6 +7,8 @@ from threading import Event, Lock, Thread
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
+from guidejax.runtime.compiling import tracing
+
 BLANK = {"text/plain": ""}
 
 _on_screen = Lock()
@@ -15,7 +17,7 @@ _on_screen = Lock()
 @contextmanager
 def progress(label: str | None, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar. Only the outermost labelled bar is drawn."""
-    console = Console(stderr=True) if label else None
+    console = Console(stderr=True) if label and not tracing() else None
     watched = console is not None and (console.is_terminal or console.is_jupyter)
     if not (label and watched and _on_screen.acquire(blocking=False)):
         yield lambda amount: None

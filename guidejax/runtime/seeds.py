@@ -1,13 +1,14 @@
 """One seed for both JAX and the host."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Float, PRNGKeyArray
 
 from guidejax.errors import require_count
-from guidejax.runtime.compiling import jit
+from guidejax.runtime.compiling import jit, tracing
 
 
 def key_from(seed: int) -> PRNGKeyArray:
@@ -28,3 +29,16 @@ def next_key(rng: np.random.Generator) -> PRNGKeyArray:
 def split(key: PRNGKeyArray, count: int) -> tuple[PRNGKeyArray, ...]:
     """`jax.random.split` as a tuple: unpacking an array would compile further programs."""
     return tuple(jax.random.split(key, count))
+
+
+def uniform(key: PRNGKeyArray, turn: Any, shape: tuple[int, ...]) -> Float[Any, "..."]:
+    """Numbers between 0 and 1, and never either, which differ with the key and with the turn.
+
+    Called directly it uses NumPy's generator, which needs no compiling for each shape.
+    """
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    least = np.finfo(dtype).epsneg
+    if tracing():
+        return jax.random.uniform(jax.random.fold_in(key, turn), shape, dtype, least)
+    rng = np.random.default_rng([*np.asarray(jax.random.key_data(key)), int(turn)])
+    return rng.random(shape, dtype).clip(least)

@@ -3,7 +3,7 @@
 import abc
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from guidejax.errors import InputError, require_count
 from guidejax.runtime.batching import batch_map
+from guidejax.runtime.control import on_accelerator, repeat, when
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import generator, next_key
 from guidejax.surrogates.base import Jump, Predictor, Runs, Surrogate
@@ -22,6 +23,9 @@ from guidejax.surrogates.jumps import branch_frames, passed_log_odds, place_loss
 
 CHECKS = 40  # How often in a full budget a member is scored on its own held-out runs.
 PATIENCE = 12
+# Errors as multiples of a member's least. Up to the first, the longer trained weights are the
+# better bet. From the second on, a check counts against its patience.
+AS_GOOD, WORSE = 1.02, 1.1
 FOLDS = 12
 MAX_HELD = 384
 # Without early stopping, a few checks of a few runs are enough to show progress and divergence.
@@ -64,6 +68,21 @@ class Outputs(NamedTuple):
     branches: Float[Array, "*n b k"]
     place: Float[Array, "*n 6"] | None
     std: Float[Array, "*n b k"] | None = None
+
+
+class _Training(NamedTuple):
+    """A member's weights, their average and the optimiser's state; and its best so far."""
+
+    state: PyTree
+    best: PyTree
+    least_error: Float[Any, "*members"]
+    waited: Int[Any, "*members"]
+
+    def checked(self, state: PyTree, error: Float[Array, ""], stops_early: bool) -> "_Training":
+        kept = error < (AS_GOOD * self.least_error if stops_early else jnp.inf)
+        best = jax.tree.map(partial(jnp.where, kept), state[1], self.best)
+        least = jnp.fmin(self.least_error, error)
+        return _Training(state, best, least, jnp.where(error < WORSE * least, 0, self.waited + 1))
 
 
 class Ensemble(Surrogate):
@@ -156,36 +175,29 @@ class Ensemble(Surrogate):
             state = *jax.tree.map(np.array, (previous.weights,) * 2), state[2]
             steps = math.ceil(WARM_SHARE * steps)
         interval = math.ceil(steps / min(CHECKS if self.stops_early else BRIEF_CHECKS, steps))
-        best, errors = jax.tree.map(np.copy, state[0]), np.full(self.members, np.inf)
-        waited = np.zeros(self.members, int)
-        shared = (
-            network,
-            data,
-            np.array([interval, steps], np.int32),
-            np.array([self.weight_decay], np.float32),
-        )
+        errors, waited = np.full(self.members, np.inf, np.float32), np.zeros(self.members, np.int32)
+        training = _Training(state, jax.tree.map(np.copy, state[0]), errors, waited)
+        # A CPU returns after each check, to share out the members that are left. An accelerator
+        # keeps them to the end, since it would have to copy them out and in again.
+        checks = math.ceil(steps / interval) if on_accelerator() else 1
+        budget = np.array([checks, interval, steps], np.int32)
+        shared = network, data, budget, np.array([self.weight_decay], np.float32)
         with progress(f"Training {type(self).__name__}", steps) as advance:
-            for _ in range(0, steps, interval):
-                if not len(active := np.flatnonzero(waited < PATIENCE)):
+            for _ in range(0, steps, checks * interval):
+                if not len(active := np.flatnonzero(training.waited < PATIENCE)):
                     break
-                items = jax.tree.map(lambda leaf, rows=active: leaf[rows], (state, splits))
-                moved, error = batch_map(
+                items = jax.tree.map(lambda leaf, rows=active: leaf[rows], (training, splits))
+                moved = batch_map(
                     _advance, items, *shared, chunk=1, key=next_key(rng), vectorised=True
                 )
-                for whole, part in zip(jax.tree.leaves(state), jax.tree.leaves(moved), strict=True):
-                    whole[active] = part
-                # Within noise of the best so far, the longer trained weights are the better bet.
-                kept = active[error < (1.02 * errors[active] if self.stops_early else np.inf)]
-                errors[active] = np.fmin(errors[active], error)
-                waited[active] = np.where(error < 1.1 * errors[active], 0, waited[active] + 1)
-                for saved, now in zip(
-                    jax.tree.leaves(best), jax.tree.leaves(state[1]), strict=True
+                for whole, part in zip(
+                    jax.tree.leaves(training), jax.tree.leaves(moved), strict=True
                 ):
-                    saved[kept] = now[kept]
-                advance(interval)
-        if not np.isfinite(errors).all():
+                    whole[active] = part
+                advance(checks * interval)
+        if not np.isfinite(training.least_error).all():
             raise InputError(f"Training diverged. Lower {type(self).__name__}'s learning_rate.")
-        return best
+        return training.best
 
 
 def muon(peak: float, steps: Array, decay: Array) -> optax.GradientTransformation:
@@ -250,17 +262,17 @@ def _advance(
     keys: PRNGKeyArray,
     settings: Ensemble,
     data: Batch,
-    budget: Int[Array, " 2"],
+    budget: Int[Array, " 3"],
     decay: Float[Array, " 1"],
 ) -> PyTree:
-    interval, steps = budget
+    checks, interval, steps = budget
     optimiser = settings.optimiser(steps, decay[0])
     shape = data.layout
 
-    def advance(member: PyTree, key: PRNGKeyArray) -> PyTree:
-        state, (rows, count, held) = member
+    def advance(member: PyTree, first_key: PRNGKeyArray) -> _Training:
+        training, (rows, count, held) = member
 
-        def step(index: Array, state: PyTree) -> PyTree:
+        def step(key: PRNGKeyArray, index: Array, state: PyTree) -> PyTree:
             weights, average, moments = state
             pick, noise = jax.random.split(jax.random.fold_in(key, index))
             batch = data.take(rows[jax.random.randint(pick, (settings.batch_size,), 0, count)])
@@ -271,8 +283,20 @@ def _advance(
             rate = jnp.minimum(3 / interval, 1).astype(data.grid.dtype)
             return weights, optax.incremental_update(weights, average, rate), moments
 
-        state = jax.lax.fori_loop(0, interval, step, state)
-        return state, settings.error(settings.assemble(state[1], *shape), data.take(held))
+        def check(training: _Training, key: PRNGKeyArray) -> _Training:
+            # A gradient needs few digits, so a GPU may use TF32.
+            with jax.default_matmul_precision("high"):
+                state = jax.lax.fori_loop(0, interval, partial(step, key), training.state)
+            error = settings.error(settings.assemble(state[1], *shape), data.take(held))
+            return training.checked(state, error, settings.stops_early)
+
+        def next_check(index: Array, training: _Training) -> _Training:
+            key = jax.random.fold_in(first_key, index)
+            return when(training.waited < PATIENCE, lambda now: check(now, key), training)
+
+        return (
+            repeat(checks, next_check, training) if on_accelerator() else check(training, first_key)
+        )
 
     if len(keys) > 1:
         return jax.vmap(advance)(members, keys)

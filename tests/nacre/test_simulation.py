@@ -8,6 +8,7 @@ from skfem.models.elasticity import linear_elasticity
 from guidejax import InputError, nacre
 from guidejax.nacre import solver
 from guidejax.report.cracks import draw_cracks
+from guidejax.runtime.batching import batch_map
 
 TYPICAL = np.array([175, 60, 0.24, 2.3, 2.1] * 2)
 HEIGHT = 0.002
@@ -164,3 +165,14 @@ def test_no_designs_give_no_curves():
 def test_bad_designs_are_refused(designs, message):
     with pytest.raises(InputError, match=message):
         nacre.simulate(designs)
+
+
+def test_an_accelerator_gets_the_same_runs_in_one_trip(monkeypatch):
+    law, trips = [100, 40, 0.01, 0.03, 0.03, 150, 20, 0.02, 0.05, 0.01], []
+    monkeypatch.setattr(solver, "batch_map", lambda *a, **k: trips.append(a) or batch_map(*a, **k))
+    usual = nacre.analyse(law, two_grains(1))
+    assert len(trips) > 1
+    trips.clear()
+    monkeypatch.setattr(solver, "on_accelerator", lambda: True)
+    np.testing.assert_allclose(nacre.simulate(law, two_grains(1)), usual.curves, atol=0.05)
+    assert len(trips) == 1

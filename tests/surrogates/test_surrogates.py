@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import guidejax as gj
+from guidejax.runtime.batching import batch_map
 from guidejax.storage.trees import flatten, unflatten
+from guidejax.surrogates import ensemble
 from guidejax.surrogates.base import Runs
 from guidejax.surrogates.jumps import find_jumps
 from guidejax.surrogates.kernel import fit_gamma, kernel_samples
@@ -140,3 +142,15 @@ def test_gamma_is_recovered_from_curves_that_have_it():
 def test_bad_settings_are_refused(make):
     with pytest.raises(gj.InputError, match="must"):
         make()
+
+
+def test_an_accelerator_trains_in_one_trip(monkeypatch):
+    trips = []
+    monkeypatch.setattr(ensemble, "on_accelerator", lambda: True)
+    monkeypatch.setattr(
+        ensemble, "batch_map", lambda *a, **k: trips.append(a) or batch_map(*a, **k)
+    )
+    predictor, runs = train(gj.MLP(widths=(24,), **SMALL))
+    assert [trip[0].__name__ for trip in trips] == ["_start", "_advance"]
+    predicted = batch_map(lambda x: predictor(x).mean, runs.features, chunk=200)
+    assert (predicted - runs.responses).std() < 0.1
