@@ -1,6 +1,6 @@
-"""Effective samples a second on nacre, beside the paper's recipe and emcee on SciPy.
+"""Effective samples a CPU second on nacre, beside the paper's recipe, emcee and others.
 
-It needs SciPy 1.15, the last with `mvnun`: `pip install ".[benchmarks]"`.
+The recipe needs SciPy 1.15, the last with `mvnun`: `pip install ".[benchmarks]"`.
 
 A rival's chain would take hours on SciPy. So it is run on guidejax's integration, to count its
 effective samples and its likelihoods; each likelihood is then charged the time that its network
@@ -8,6 +8,7 @@ and SciPy take on points of that chain. The rivals' searches and overheads are n
 """
 
 import tempfile
+import time
 from pathlib import Path
 
 import emcee
@@ -19,8 +20,9 @@ from scipy.stats import hmean
 from scipy.stats._qmvnt import _qmvn
 
 import guidejax as gj
-from benchmarks.harness import arguments, show, timed
+from benchmarks.harness import arguments, show
 from benchmarks.rivals import paper_recipe
+from benchmarks.rivals.samplers import RIVALS
 from benchmarks.sampling import effective_rate
 from guidejax import nacre
 from guidejax.runtime.batching import batch_map
@@ -30,7 +32,13 @@ try:
 except ImportError:
     mvnun = None
 
-WALKERS = 32
+WALKERS = 64
+# Its default, and the two that its manual advises.
+EMCEE_MOVES = [
+    emcee.moves.StretchMove(),
+    emcee.moves.DEMove(),
+    [(emcee.moves.DEMove(), 0.8), (emcee.moves.DESnookerMove(), 0.2)],
+]
 
 
 def lattice(lower, upper, covariance):
@@ -51,7 +59,10 @@ def seconds_each(gaussian, designs, integrate):
         return integrate(lower[asked], upper[asked], covariance[np.ix_(asked, asked)])
 
     likelihood(designs[0])
-    return np.mean([timed(likelihood, design)[1] for design in designs])
+    start = time.process_time()
+    for design in designs:
+        likelihood(design)
+    return (time.process_time() - start) / len(designs)
 
 
 def chain_ess(chains):
@@ -80,64 +91,76 @@ def recipe_rate(model, target, quick):
 
 @eqx.filter_jit
 def own_gaussian(posterior, design):
-    forecast = posterior.forecast(design - posterior.chart.region.origin)
-    return *forecast.residual(jax.numpy.stack(posterior.band)), forecast.covariance.matrix
+    (view,), (term,) = posterior.likelihood.views, posterior.likelihood.terms
+    run = posterior.likelihood.conditions.runs(design - posterior.chart.region.origin)[0]
+    forecast = view.forecast(run).extended(term.limits.between)
+    return *forecast.residual(jax.numpy.stack(term.limits.band)), forecast.covariance.matrix
 
 
 def log_density(design, posterior):
     return posterior.log_density(design)
 
 
-def emcee_rate(model, target, own, steps):
-    """The walkers start from true posterior draws, and are charged for no burn-in."""
-    posterior, evaluations = gj.posterior(model, target, points=64), []
+def emcee_rates(model, target, own, steps):
+    """With its best moves: on guidejax's likelihood, and on SciPy's; and that one's seconds.
 
-    def log_densities(designs):
-        values = batch_map(log_density, designs, posterior, chunk=WALKERS // 2)
-        evaluations.append(np.isfinite(values).sum())
-        return values
-
+    The walkers start from true posterior draws, and are charged for no burn-in.
+    """
+    posterior = gj.posterior(model, target, points=own.points)
     starts = gj.design(model, target, sampler=own).draws.drop_duplicates()
-    starts = starts.sample(WALKERS, random_state=0)
-    sampler = emcee.EnsembleSampler(WALKERS, 10, log_densities, vectorize=True)
-    sampler.run_mcmc(
-        emcee.State(starts.to_numpy(), random_state=np.random.RandomState(0).get_state()), steps
-    )
-    chains = sampler.get_chain().swapaxes(0, 1)
+    starts = starts.sample(WALKERS, random_state=0).to_numpy()
+
+    def run(moves):
+        evaluations = []
+
+        def log_densities(designs):
+            values = batch_map(log_density, designs, posterior, chunk=WALKERS // 2)
+            evaluations.append(np.isfinite(values).sum())
+            return values
+
+        log_densities(starts[:1])  # Compiling is not charged.
+        sampler = emcee.EnsembleSampler(WALKERS, 10, log_densities, moves=moves, vectorize=True)
+        state = emcee.State(starts, random_state=np.random.RandomState(0).get_state())
+        start = time.process_time()
+        sampler.run_mcmc(state, steps)
+        seconds, ess = time.process_time() - start, chain_ess(sampler.get_chain().swapaxes(0, 1))
+        return ess / seconds, ess / sum(evaluations)
+
+    a_second, an_evaluation = np.max([run(moves) for moves in EMCEE_MOVES], axis=0)
     routines = [lattice, *([fortran(1)] if mvnun else [])]
-    cost = min(
-        seconds_each(lambda x: own_gaussian(posterior, x), chains[:12, -1], r) for r in routines
-    )
-    return chain_ess(chains) / (sum(evaluations) * cost), cost
+    cost = min(seconds_each(lambda x: own_gaussian(posterior, x), starts[:12], r) for r in routines)
+    return a_second, an_evaluation / cost, cost
 
 
 def main(argv=None):
     parser = arguments(__doc__)
     parser.add_argument("--work", type=Path, help="keeps the paper's network")
+    parser.add_argument("--rivals", nargs="*", choices=["recipe", "emcee", *RIVALS])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--limit", type=float, default=600, help="CPU seconds for a rival")
     options, rows = parser.parse_args(argv), []
-    quick = options.quick
-    if mvnun is None and not quick:
-        parser.error("this SciPy has no mvnun; install scipy==1.15.*")
-    with tempfile.TemporaryDirectory() as scratch:
-        paper = paper_recipe.paper_model(options.work or Path(scratch), quick)
-    sampler = gj.SMC(256) if quick else gj.SMC()
+    quick, rivals = options.quick, ["recipe", "emcee"] if options.rivals is None else options.rivals
+    if "recipe" in rivals:
+        if mvnun is None and not quick:
+            parser.error("this SciPy has no mvnun; install scipy==1.15.*")
+        with tempfile.TemporaryDirectory() as scratch:
+            paper = paper_recipe.paper_model(options.work or Path(scratch), quick)
+    model, sampler = nacre.model(), gj.SMC(256) if quick else gj.SMC()
     for index, target in enumerate(nacre.unseen_targets(1 if quick else 3)):
-        ess, seconds, _ = effective_rate(nacre.model(), target, sampler, 2 if quick else 10)
-        recipe, recipe_cost = recipe_rate(paper, target, quick)
-        walkers, emcee_cost = emcee_rate(nacre.model(), target, sampler, 20 if quick else 2000)
-        rows.append(
-            {
-                "target": index,
-                "guidejax": ess / seconds,
-                "seconds a call": seconds,
-                "paper's recipe": recipe,
-                "its ms a likelihood": 1e3 * recipe_cost,
-                "emcee": walkers,
-                "its ms": 1e3 * emcee_cost,
-                "× the recipe": ess / seconds / recipe,
-                "× emcee": ess / seconds / walkers,
-            }
-        )
+        ess, seconds, _ = effective_rate(model, target, sampler, 2 if quick else options.seeds)
+        row, rates = {"target": index, "guidejax": ess / seconds, "seconds a call": seconds}, {}
+        if "recipe" in rivals:
+            rates["the recipe"], cost = recipe_rate(paper, target, quick)
+            row["its ms a likelihood"] = 1e3 * cost
+        if "emcee" in rivals:
+            *both, cost = emcee_rates(model, target, sampler, 20 if quick else 1000)
+            rates |= zip(["emcee", "emcee on SciPy"], both, strict=True)
+            row["SciPy's ms"] = 1e3 * cost
+        for name in RIVALS.keys() & rivals:
+            posterior = gj.posterior(model, target, points=sampler.points)
+            found, spent, _ = RIVALS[name](posterior, options.limit)
+            rates[name] = found / spent
+        rows.append(row | rates | {f"× {name}": ess / seconds / rates[name] for name in rates})
     show(rows)
 
 

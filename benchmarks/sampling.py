@@ -1,49 +1,69 @@
-"""Effective samples a second for each sampler, by dimension and band width."""
+"""Effective samples a CPU second for each sampler, by dimension and band width.
+
+Pin it to one core with `taskset`. `--samplers nautilus pocoMC` runs those rivals on guidejax's own
+likelihood, and needs `pip install ".[benchmarks]"`.
+"""
 
 import sys
+import time
 
 import numpy as np
 from scipy.stats import hmean
 
 import guidejax as gj
-from benchmarks.harness import arguments, show, timed
+from benchmarks.harness import arguments, show
 from benchmarks.problems import ridge_model
+from benchmarks.rivals.samplers import RIVALS
 
 SAMPLERS = {"SMC": gj.SMC(), "RandomWalk": gj.RandomWalk(), "HMC": gj.HMC(), "NUTS": gj.NUTS()}
 BANDS = {"wide": 0.3, "narrow": 0.06}
 
 
 def effective_rate(model, target, sampler, seeds):
-    """Effective samples, and seconds, for one whole warm `design` call; and its worst R-hat.
+    """Effective samples, and CPU seconds, for one whole warm `design` call; and its worst R-hat.
 
     The sample size is the posterior's variance over that of its mean between seeds, pooled over the
     parameters. Unlike an autocorrelation, that cannot be fooled by a sampler that stays put.
     """
-    runs = [timed(gj.design, model, target, sampler=sampler, seed=seed) for seed in range(seeds)]
-    draws = [result.draws.to_numpy() for result, _ in runs]
+    results, seconds = [], []
+    for seed in range(seeds):
+        start = time.process_time()
+        results.append(gj.design(model, target, sampler=sampler, seed=seed))
+        seconds.append(time.process_time() - start)
+    draws = [result.draws.to_numpy() for result in results]
     between = np.var([each.mean(0) for each in draws], axis=0, ddof=1)
     ess = hmean(np.concatenate(draws).var(0) / between)
-    seconds = np.median([seconds for _, seconds in runs[1:]])  # The first may have compiled.
-    return ess, seconds, max(result.diagnostics["r_hat"] for result, _ in runs)
+    r_hat = max(result.diagnostics["r_hat"] for result in results)
+    return ess, np.median(seconds[1:]), r_hat  # The first call may have compiled.
+
+
+def cell(model, target, name, options):
+    if name in RIVALS:
+        posterior = gj.posterior(model, target, points=gj.SMC.points)
+        ess, seconds, finished = RIVALS[name](posterior, options.limit)
+        return f"{ess / seconds:,.2f} ({seconds:.0f} s{'' if finished else ', stopped'})"
+    ess, seconds, r_hat = effective_rate(model, target, SAMPLERS[name], options.seeds)
+    return f"{ess / seconds:,.1f} ({seconds:.1f} s, R-hat {r_hat:.2f})"
 
 
 def main(argv=None):
     parser = arguments(__doc__)
     parser.add_argument("--dimensions", nargs="+", type=int, default=[10, 32, 100])
-    parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=list(SAMPLERS))
+    parser.add_argument("--bands", nargs="+", choices=BANDS, default=list(BANDS))
+    parser.add_argument("--samplers", nargs="+", choices=SAMPLERS | RIVALS, default=list(SAMPLERS))
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--limit", type=float, default=600, help="CPU seconds for a rival")
     options, rows = parser.parse_args(argv), []
-    for dimension in [3] if options.quick else options.dimensions:
+    if options.quick:
+        options.dimensions, options.samplers, options.seeds = [3], ["SMC"], 2
+    for dimension in options.dimensions:
         model = ridge_model(dimension, 12 if options.quick else 40)
         curve = model.predict(model.space.sample(1, seed=1)).mean[0]
-        for band, tolerance in BANDS.items():
-            row = {"d": dimension, "band": band}
-            for name in ["SMC"] if options.quick else options.samplers:
-                target = gj.Target(curve, tolerance)
-                seeds = 3 if dimension == 10 else 2  # More parameters pool more evidence.
-                ess, seconds, r_hat = effective_rate(model, target, SAMPLERS[name], seeds)
-                row[name] = f"{ess / seconds:,.0f} ({seconds:.1f} s, R-hat {r_hat:.2f})"
-            rows.append(row)
-            print(row, file=sys.stderr)
+        for band in options.bands:
+            target = gj.Target(curve, BANDS[band])
+            cells = {name: cell(model, target, name, options) for name in options.samplers}
+            rows.append({"d": dimension, "band": band} | cells)
+            print(rows[-1], file=sys.stderr)
     show(rows)
 
 

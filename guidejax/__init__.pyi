@@ -4,6 +4,8 @@ from .errors import InputError as InputError
 from .gaussian.box import box_log_probability as box_log_probability
 from .inverse import metrics as metrics
 from .inverse.design import design as design
+from .inverse.exploration import Status as Status
+from .inverse.exploration import explore as explore
 from .inverse.posterior import Posterior as Posterior
 from .inverse.question import posterior as posterior
 from .inverse.question import probability as probability

@@ -4,6 +4,7 @@ import json
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -16,6 +17,7 @@ from guidejax.problem.checklist import Checklist
 from guidejax.problem.space import Space
 from guidejax.problem.spec import Spec, Statements, as_spec
 from guidejax.problem.target import Target
+from guidejax.runtime.control import on_accelerator
 from guidejax.runtime.hosts import Arrays, gather, own_share, processes
 from guidejax.runtime.progress import progress
 from guidejax.runtime.threads import side_by_side
@@ -29,6 +31,7 @@ Wanted = Target | Spec
 
 MAX_DESIGNS = 10_000
 MAX_TARGETS = 10_000
+TARGETS_A_DEVICE = 8  # In one batch on an accelerator. Each holds all its particles' forecasts.
 
 
 @overload
@@ -156,13 +159,14 @@ def _solve_all(request: Request, specs: list[Spec]) -> list[Solution]:
 
 
 def _solve_here(request: Request, specs: list[Spec]) -> list[Solution]:
-    if len(specs) == 1:
-        return [solve(request, specs[0])]
-    with progress("Designing" if specs else None, len(specs)) as advance:
+    """Threads take a batch of specs each. On a CPU that is one spec, whose work fills the cores."""
+    size = TARGETS_A_DEVICE * jax.local_device_count() if on_accelerator() else 1
+    batches = [specs[start : start + size] for start in range(0, len(specs), size)]
+    with progress("Designing" if specs[1:] else None, len(specs)) as advance:
 
-        def job(spec: Spec) -> Solution:
-            solution = solve(request, spec)
-            advance(1)
-            return solution
+        def job(batch: list[Spec]) -> list[Solution]:
+            solutions = solve(request, batch)
+            advance(len(batch))
+            return solutions
 
-        return side_by_side(job, specs)
+        return [solution for batch in side_by_side(job, batches) for solution in batch]

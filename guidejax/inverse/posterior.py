@@ -13,8 +13,7 @@ from scipy.special import expit, logit
 from guidejax.errors import InputError, require_count
 from guidejax.inverse.likelihood.joint import Likelihood
 from guidejax.problem.chart import Chart
-from guidejax.problem.draws import draw
-from guidejax.runtime.seeds import generator
+from guidejax.problem.draws import draw_positions
 from guidejax.sampling.base import Density, Point
 
 _to_cube = biject_to(constraints.unit_interval)
@@ -59,9 +58,9 @@ class Posterior(Density):
         return self.chart.offsets(_to_cube(jnp.asarray(u))) + self.chart.region.origin
 
     def initial(self, key: PRNGKeyArray, n: int) -> Float[Array, "n free"]:
-        """Draws of `u` from the prior, all within the constraints. It runs on the host."""
+        """Draws of `u` from the prior, all within the constraints."""
         require_count("n", n)
-        return jax.device_put(to_free(draw(self.chart, n, generator(key))))
+        return jax.device_put(draw_positions(self.chart, n, key))
 
     def point(self, position: Float[Array, " free"]) -> Point:
         log_prior, violation = self.prior_terms(position)

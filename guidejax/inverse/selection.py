@@ -1,9 +1,10 @@
 """From posterior draws to designs that are both probable and spread out."""
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 from scipy.special import expit
 
 from guidejax.inverse.evolving import log_likelihoods, starts_from
@@ -11,16 +12,23 @@ from guidejax.inverse.posterior import Assessment, Posterior, to_free
 from guidejax.inverse.question import Question
 from guidejax.problem.digits import rounded
 from guidejax.problem.spacing import farthest_first
+from guidejax.runtime.control import numerics, run_program, while_loop
 from guidejax.runtime.progress import progress
+from guidejax.runtime.seeds import next_key
 from guidejax.sampling.base import Point
-from guidejax.sampling.population import Tuning, move
+from guidejax.sampling.population import Goal, Level, Tuning, move
 from guidejax.search.evolution import Cube, Evolution, Table
 
 SURE = 0.96  # Designs this probable are all good enough, and only their spread counts.
 ODDS_RATIO = 2  # Short of that, a design needs at least half the best odds.
 POPULATION = 512
 CHOICE = 4  # Candidates for each design asked for.
+LUCKY = 5  # The top is taken to be the least of so many best.
+HEADROOM = 1.1  # Over `min_probability`, since designs are scored afresh.
+STILL_RISING = 1.05  # The factor by which a round must raise the threshold for another to follow.
 MAX_CLIMBS = 10
+CLIMB_QUANTILE = 0.8  # The share of the population that a round drops.
+SPREAD = Goal(correlation=0.4, budget=9)
 GENERATIONS_A_CLIMB = 4
 TRIAL_DESIGNS = 8
 DISTINCT = 1e-5
@@ -36,30 +44,74 @@ def probable_points(
     Most of a posterior's mass can lie at middling probabilities. The population then climbs, by
     dropping its less likely part and spreading the rest, until it has enough at the top.
     """
-    size = max(POPULATION, -(-CHOICE * n // 256) * 256)
-    population, tuning, before = points, Tuning(), -np.inf
+    size, values = max(POPULATION, -(-CHOICE * n // 256) * 256), points.log_likelihood
+    distinct = values[np.unique(points.position, axis=0, return_index=True)[1]]
+    best = np.sort(np.append(distinct, np.full(size, -np.inf, values.dtype)))[-size:]
+    threshold = _threshold(values, least)
+    if _has_enough(np.sum(best >= threshold), n, threshold, -np.inf):
+        return points, float(threshold)
+    floor = min(threshold, np.quantile(values, CLIMB_QUANTILE))
+    population = points.take(
+        np.sort(np.resize(rng.permutation(np.flatnonzero(values >= floor)), size))
+    )
+    limits = np.array([n, least, floor, threshold], values.dtype)
     with progress("Selecting", None):
-        for climb in range(MAX_CLIMBS + 1):
-            values = population.log_likelihood
-            bar = _bar(points.log_likelihood, least)
-            enough = len(np.unique(points.position[points.log_likelihood >= bar], axis=0))
-            if _has_enough(enough, n, bar, before) or climb == MAX_CLIMBS:
-                break
-            floor, before = min(bar, np.quantile(values, 0.8)), bar
-            kept = np.flatnonzero(values >= floor)
-            population = population.take(np.sort(np.resize(rng.permutation(kept), size)))
-            population, tuning, _ = move(
-                population, posterior, rng, tuning, moves=9, memory=0.5, floor=floor
-            )
-            points = points.join(population)
-    return points, bar
+        climb = run_program(_climb, posterior, population, best, limits, next_key(rng))
+    points = points.join(climb.visited.take(np.s_[: int(climb.count) * size]))
+    return points, float(_threshold(points.log_likelihood, least))
 
 
-def _bar(log_likelihoods: Float[np.ndarray, " n"], least: float) -> float:
+class _Climb(NamedTuple):
+    """A climb so far. `visited` holds each round's population, the latest first."""
+
+    population: Point
+    tuning: Tuning
+    visited: Point
+    best: Float[Any, " size"]  # The highest log-likelihoods of distinct points.
+    floor: Float[Any, ""]
+    threshold: Float[Any, ""]
+    count: Int[Any, ""]
+    goes_on: Bool[Any, ""]
+
+
+def _climb(
+    posterior: Posterior,
+    population: Point,
+    best: Float[Any, " size"],
+    limits: Float[Any, " 4"],
+    key: PRNGKeyArray,
+) -> _Climb:
+    """Spread the population above a floor, raise the floor, and repeat. It is a pure function."""
+    xp, size, (n, least, floor, threshold) = numerics(), len(best), limits
+
+    def rise(state: _Climb) -> _Climb:
+        level = Level(1.0, state.floor)
+        moved, tuning, _ = move(key, state.population, posterior, state.tuning, level, SPREAD)
+        values, is_new = moved.log_likelihood, (moved.position != state.population.position).any(1)
+        best = xp.sort(xp.append(state.best, xp.where(is_new, values, -np.inf)))[-size:]
+        threshold, count = _threshold(best, least), state.count + 1
+        done = _has_enough((best >= threshold).sum(), n, threshold, state.threshold)
+        floor = xp.minimum(threshold, xp.sort(values)[int(CLIMB_QUANTILE * size)])
+        # Those above the floor are copied, side by side, to fill the population again.
+        above = (values >= floor).cumsum()
+        population = moved.take(xp.searchsorted(above, (xp.arange(size) + 0.5) / size * above[-1]))
+        visited = moved.join(state.visited.take(np.s_[:-size]))
+        goes_on = ~done & (count < MAX_CLIMBS)
+        return _Climb(population, tuning, visited, best, floor, threshold, count, goes_on)
+
+    blank, tuning = population.take(np.zeros(MAX_CLIMBS * size, int)), Tuning.first(posterior)
+    first = _Climb(population, tuning, blank, best, floor, threshold, 0, True)
+    return while_loop(lambda state: state.goes_on, rise, first)
+
+
+def _threshold(log_likelihoods: Float[Any, " n"], least: Any) -> Float[Any, ""]:
+    """The log-likelihood from which a design counts as being at the top."""
+    xp = numerics()
     # Not the very best, which owes something to the noise of the integration.
-    top = np.exp(np.sort(log_likelihoods)[-5:][0].astype(float))
-    bar = min(SURE, top / (top + ODDS_RATIO * (1 - top)))
-    return float(np.log(max(bar, min(1.1 * least, top), 1e-300)))
+    best = xp.sort(log_likelihoods)[-LUCKY:]
+    top = xp.exp(xp.where(best > -np.inf, best, best[-1]).min().astype(float))
+    good = xp.minimum(SURE, top / (top + ODDS_RATIO * (1 - top)))
+    return xp.log(xp.maximum(good, xp.minimum(HEADROOM * least, top)) + xp.finfo(top.dtype).tiny)
 
 
 def robust_points(
@@ -76,26 +128,26 @@ def robust_points(
     search, before = Evolution(measure, starts_from(points, rng), rng), -np.inf
     with progress("Selecting", None):
         for _ in range(MAX_CLIMBS):
-            bar = _bar(search.seen.table[:, 0], least)
-            if _has_enough(int(np.sum(search.seen.table >= bar)), n, bar, before):
+            threshold = _threshold(search.seen.table[:, 0], least)
+            if _has_enough(int(np.sum(search.seen.table >= threshold)), n, threshold, before):
                 break
-            before = bar
-            search.run(partial(_short_of, bar), GENERATIONS_A_CLIMB, until_settled=False)
+            before = threshold
+            search.run(partial(_short_of, threshold), GENERATIONS_A_CLIMB, until_settled=False)
     (cube, table), blank = search.seen, np.zeros(len(search.seen.cube))
-    return Point(to_free(cube), blank, table[:, 0], blank), _bar(table[:, 0], least)
+    return Point(to_free(cube), blank, table[:, 0], blank), float(_threshold(table[:, 0], least))
 
 
-def _short_of(bar: float, table: Table) -> Float[np.ndarray, "1 n"]:
-    return np.log1p(-np.minimum(table.T, bar if bar >= np.log(SURE) else 0))
+def _short_of(threshold: float, table: Table) -> Float[np.ndarray, "1 n"]:
+    return np.log1p(-np.minimum(table.T, threshold if threshold >= np.log(SURE) else 0))
 
 
-def _has_enough(count: int, n: int, bar: float, before: float) -> bool:
-    # A bar that is still rising means that the top has not been seen yet.
-    settled = bar >= np.log(SURE) or np.exp(bar) < 1.05 * np.exp(before)
-    return bool(count >= CHOICE * n and settled)
+def _has_enough(count: Any, n: Any, threshold: Any, before: Any) -> Bool[Any, ""]:
+    # A threshold that is still rising means that the top has not been seen yet.
+    settled = (threshold >= np.log(SURE) - 1e-6) | (threshold < np.log(STILL_RISING) + before)
+    return settled & (count >= CHOICE * n)
 
 
-def select(question: Question, points: Point, bar: float, n: int, least: float) -> Assessment:
+def select(question: Question, points: Point, threshold: float, n: int, least: float) -> Assessment:
     """Up to `n` distinct designs, the likeliest first, with their probabilities scored afresh."""
     posterior = question.posterior
     points = points.take(np.argsort(-points.log_likelihood, kind="stable"))
@@ -103,12 +155,12 @@ def select(question: Question, points: Point, bar: float, n: int, least: float) 
     vectors = posterior.vectors(points.position)
     first = np.sort(np.unique(vectors, axis=0, return_index=True)[1])
     vectors, values = vectors[first], points.log_likelihood[first]
-    # Where few clear the bar, as among a handful of discrete designs, the next best make it up.
+    # Where few clear the threshold, as among a few discrete designs, the next best make it up.
     wanted = n + n // 8 + 2
-    count = max((values >= bar).sum(), min(wanted, (np.exp(values) >= 0.8 * least).sum()))
+    count = max((values >= threshold).sum(), min(wanted, (np.exp(values) >= 0.8 * least).sum()))
     order = farthest_first(question.features(vectors[:count]), wanted, DISTINCT)
-    # Spares come last, and those under the bar after all the others, by their likelihood.
-    order = order[np.argsort(np.where(values[order] >= bar, -1, order), kind="stable")]
+    # Spares come last, and those under the threshold after all the others, by their likelihood.
+    order = order[np.argsort(np.where(values[order] >= threshold, -1, order), kind="stable")]
     found = as_written(posterior, points.position[first[order]])
     found = found.take(np.flatnonzero((found.probability >= least) & (found.probability > 0))[:n])
     return found.take(np.argsort(-found.probability, kind="stable"))

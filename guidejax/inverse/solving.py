@@ -1,28 +1,39 @@
 """The method for one spec: find the support, sample the posterior, select."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from guidejax.errors import InputError
 from guidejax.inverse import messages, refusals
 from guidejax.inverse.closest import nearest_miss
 from guidejax.inverse.conflicts import find_conflict
+from guidejax.inverse.exploration import (
+    LEAST_SOUGHT,
+    Exploration,
+    Status,
+    explore,
+    explore_together,
+)
 from guidejax.inverse.optimisation import optimise
 from guidejax.inverse.posterior import Assessment, Posterior
 from guidejax.inverse.question import Question
 from guidejax.inverse.selection import probable_points, robust_points, select
-from guidejax.inverse.support import chain_starts, find_support
+from guidejax.inverse.support import allowed, polished
 from guidejax.model.model import Model
 from guidejax.problem.space import Space
 from guidejax.problem.spec import Spec
-from guidejax.runtime.seeds import generator, key_from, next_key
-from guidejax.sampling.base import Draws, Point, Sampler
+from guidejax.runtime.control import on_accelerator
+from guidejax.runtime.progress import progress
+from guidejax.runtime.seeds import key_from
+from guidejax.sampling.base import Point, Sampler
 from guidejax.sampling.diagnostics import complaints, convergence
 from guidejax.search.pso import PSO
 
-HOPELESS = 1e-4  # Of min_probability. Sampling seldom improves on the search by more.
+SEARCHED_KEPT = 16
+MISSED = "it missed these designs, which a further search then found"
 # By default a design must be possible; with an objective, probable, as the best lie at the edge.
 LEAST_PROBABILITY, LEAST_WITH_OBJECTIVE = 0.01, 0.9
 
@@ -42,6 +53,11 @@ class Request(NamedTuple):
         if self.min_probability is not None:
             return self.min_probability
         return LEAST_WITH_OBJECTIVE if spec.has_objectives else LEAST_PROBABILITY
+
+    def sought(self, spec: Spec) -> float:
+        """What the search aims for. With an objective, evolution does the rest."""
+        least = self.least(spec)
+        return min(least, LEAST_PROBABILITY) if spec.has_objectives else least
 
 
 class Solution(NamedTuple):
@@ -67,21 +83,52 @@ class Explored(NamedTuple):
     complaints: list[str]
 
 
-def solve(request: Request, spec: Spec) -> Solution:
-    rng, least = generator(key_from(request.seed)), request.least(spec)
-    question = Question.of(request.model, spec, request.space, request.sampler.points)
-    floor = min(least, LEAST_PROBABILITY) if spec.has_objectives else least
-    points, draws, diagnostics, poor = _explore(question.without_scatter, request, floor, rng)
-    found = question.posterior.assess(draws[:0])
-    if len(draws):
-        found = choose(question, points, request.n, least, rng)
+def solve(request: Request, specs: Sequence[Spec]) -> list[Solution]:
+    """A solution for each spec. An accelerator searches and samples for all of them at once."""
+    model, space, sampler, search, *_ = request
+    key, questions = (
+        key_from(request.seed),
+        [Question.of(model, s, space, sampler.points) for s in specs],
+    )
+    posteriors, sought = (
+        [each.without_scatter for each in questions],
+        list(map(request.sought, specs)),
+    )
+    if on_accelerator() and sampler.traceable:
+        with progress("Sampling", None):
+            explorations = explore_together(posteriors, key, sampler, search, sought)
+    else:
+        pairs = zip(posteriors, sought, strict=True)
+        explorations = [explore(each, key, sampler, search, least) for each, least in pairs]
+    return list(map(partial(_conclude, request), questions, explorations))
+
+
+def _conclude(request: Request, question: Question, exploration: Exploration) -> Solution:
+    """Select designs from what was found, or look once more and then say why there are none."""
+    spec, rng = question.spec, np.random.default_rng(request.seed)
+    least = request.least(spec)
+    points, draws, diagnostics, poor = _inspect(
+        question.without_scatter, request.sampler, exploration
+    )
+    found = (
+        choose(question, points, request.n, least, rng)
+        if len(draws)
+        else question.posterior.assess(draws)
+    )
+    if not len(found.vectors) and spec.lone_band is not None:
+        best, points = (
+            points.log_likelihood.max(),
+            polished(question.posterior, points, request.search),
+        )
+        if best < np.log(max(least, LEAST_SOUGHT)) <= points.log_likelihood[0]:
+            found, poor = choose(question, points, request.n, least, rng), [MISSED]
     relaxations: dict[str, float] = {}
     if not len(found.vectors) and spec.lone_band is None and question.checklist.requirements:
         conflict = find_conflict(question.posterior, points, least, rng)
         points = conflict.likeliest
-        if np.exp(points.log_likelihood[0]) >= max(least, 1e-12):
+        if np.exp(points.log_likelihood[0]) >= max(least, LEAST_SOUGHT):
             found = choose(question, points, request.n, least, rng)
-            poor = ["it missed these designs, which a further search then found"]
+            poor = [MISSED]
     objectives = question.predicted_objectives(found.vectors)
     if len(found.vectors):
         closest = found.vectors[:1]
@@ -110,42 +157,32 @@ def choose(
     return select(question, *climb(question.posterior, points, n, least, rng), n, least)
 
 
-def _explore(
-    posterior: Posterior, request: Request, least: float, rng: np.random.Generator
-) -> Explored:
-    """Search for the support, and sample it unless it is hopeless."""
-    floor, sampler = np.log(max(least, 1e-12)), request.sampler
-    points, iterations = find_support(posterior, request.search, floor, rng)
-    diagnostics = {"sampler": type(sampler).__name__, "search_iterations": iterations}
-    if points.log_likelihood[0] < floor + np.log(HOPELESS):
-        return Explored(points, posterior.vectors(points.position[:0]), diagnostics, [])
-    sampled = Draws(*sampler.sample(posterior, chain_starts(points), next_key(rng)))
-    positions, findings = _inspect(posterior, sampled)
-    poor = complaints(*(findings[name] for name in ("r_hat", "ess", "divergences", "steps")))
-    # The search's best come along, in case the sampler lost a narrow region.
-    points = posterior.points(positions).join(points.take(np.s_[:16]))
-    return Explored(points, posterior.vectors(positions), diagnostics | findings, poor)
-
-
-def _inspect(
-    posterior: Posterior, draws: Draws
-) -> tuple[Float[np.ndarray, "n free"], dict[str, Any]]:
+def _inspect(posterior: Posterior, sampler: Sampler, exploration: Exploration) -> Explored:
     """The draws within the constraints, in chains of one length, and their diagnostics."""
-    chains = np.asarray(draws.positions)
-    if chains.ndim != 3 or chains.shape[2] != posterior.chart.dimension or chains.shape[1] < 4:
-        raise InputError(
-            f"A sampler must return positions of shape (chains, 4 or more draws, "
-            f"{posterior.chart.dimension}), not {chains.shape}."
-        )
-    r_hat, ess = map(float, convergence(chains))
-    inside = [chain[posterior.allows(chain)] for chain in chains]
-    inside = [chain for chain in inside if 2 * len(chain) >= max(map(len, inside))]
-    length = min(map(len, inside))
-    steps, kept = chains[..., 0].size, len(inside) * length
-    findings = {
-        "r_hat": r_hat,
-        "ess": min(ess, steps) * kept / steps,
-        "divergences": int(draws.divergences),
+    searched, draws = allowed(posterior, exploration.searched), exploration.draws
+    diagnostics: dict[str, Any] = {
+        "sampler": type(sampler).__name__,
+        "search_iterations": int(exploration.search_iterations),
     }
-    findings |= {"chains": len(inside), "steps": steps, **(draws.statistics or {})}
-    return np.concatenate([chain[:length] for chain in inside]), findings
+    if exploration.status == Status.OUT_OF_REACH or draws is None or draws.points is None:
+        return Explored(searched, posterior.vectors(searched.position[:0]), diagnostics, [])
+    chains, drawn = draws.positions, Point(*map(np.asarray, draws.points))
+    steps, (r_hat, ess) = len(drawn.position), convergence(chains)
+    inside = posterior.allows(drawn.position).reshape(chains.shape[:2])
+    # A chain that is mostly outside is dropped, and the others are cut to the shortest.
+    inside &= 2 * inside.sum(1, keepdims=True) >= inside.sum(1).max()
+    used = inside.any(1)
+    inside &= inside.cumsum(1) <= inside.sum(1)[used].min(initial=steps)
+    drawn, ess = drawn.take(inside.ravel()), min(ess, steps) * float(inside.mean())
+    divergences = int(draws.divergences)
+    diagnostics |= {"r_hat": r_hat, "ess": ess, "divergences": divergences}
+    diagnostics |= {"chains": int(used.sum()), "steps": steps}
+    diagnostics |= {name: _plain(value) for name, value in sorted((draws.statistics or {}).items())}
+    # The search's best come along, in case the sampler lost a narrow region.
+    points = drawn.join(searched.take(np.s_[:SEARCHED_KEPT]))
+    poor = complaints(r_hat, ess, divergences, steps)
+    return Explored(points, posterior.vectors(drawn.position), diagnostics, poor)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value

@@ -8,20 +8,17 @@ swarms on the likelihood itself, which can also change discrete parameters.
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
-from scipy.special import expit
 
 from guidejax.errors import InputError
 from guidejax.inverse.posterior import Posterior, to_free
-from guidejax.problem.spacing import farthest_first
-from guidejax.runtime.compiling import jit
-from guidejax.runtime.control import when, while_loop
+from guidejax.runtime.control import numerics, repeat, run_program, when, while_loop
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import next_key, split
 from guidejax.sampling.base import Density, Point
+from guidejax.sampling.coordinates import from_cube, to_cube
 from guidejax.search.gauss_newton import WALL, gauss_newton
 from guidejax.search.polish import polish
 from guidejax.search.pso import PSO, Swarm
@@ -41,17 +38,10 @@ class Support(NamedTuple):
     iterations: Int[Any, ""]
 
 
-class _Descending(NamedTuple):
-    points: Point
-    rounds: Int[Any, ""]
-    arrived: Int[Any, ""]
-
-
 class _Flying(NamedTuple):
     swarm: Swarm
     record: Float[Any, ""]
     waited: Int[Any, ""]
-    goes_on: Bool[Any, ""]
 
 
 def search_support(
@@ -59,89 +49,105 @@ def search_support(
 ) -> Support:
     """Look for `wanted` points with a log-likelihood of `floor` or more. It is a pure function."""
     drawing, flying = split(key, 2)
-    count = search.swarms * search.particles
-    drawn, arrived = _ranked(density.points(density.initial(drawing, count)), floor)
+    drawn = ranked(density.points(density.initial(drawing, search.swarms * search.particles)))
+    size = min(DESCENTS, len(drawn.position))
 
-    def goes_on(state: _Descending) -> Any:
-        return (state.rounds < DESCENT_ROUNDS) & (state.arrived < wanted)
+    def goes_on(state: tuple[Point, Any]) -> Bool[Any, ""]:
+        return (state[1] < DESCENT_ROUNDS) & ((merit(state[0]) >= floor).sum() < wanted)
 
-    def descend(state: _Descending) -> _Descending:
-        ends = gauss_newton(density.linearised, _next_starts(state))
-        return _with_ends(state, density.points(ends), floor)
+    def descend(state: tuple[Point, Any]) -> tuple[Point, Any]:
+        # The first in the queue descend, and join its end.
+        queue, rounds = state
+        ends = density.points(gauss_newton(density.linearised, queue.position[:size]))
+        return queue.take(np.s_[size:]).join(ends), rounds + 1
 
-    found, _, arrived = while_loop(goes_on, descend, _Descending(drawn, np.int32(0), arrived))
+    found, _ = while_loop(goes_on, descend, (drawn, 0))
 
     def fly(_: Support) -> Support:
         swarm = _run_swarms(density, search, found, floor, flying)
-        return Support(density.points(_free(swarm.best)), swarm.iteration)
+        best = _positions(swarm.best)
+        log_prior, violation = density.priors(best)
+        return Support(Point(best, log_prior, swarm.best_value.ravel(), violation), swarm.iteration)
 
-    flown, iterations = when(arrived == 0, fly, Support(drawn, np.int32(0)))
-    return Support(_ranked(found.join(flown), floor)[0], iterations)
+    flown, iterations = when(merit(found).max() < floor, fly, Support(drawn, 0))
+    # A swarm ends in a tight cluster, which would crowd the other regions out.
+    return Support(ranked(found.join(ranked(flown).take(np.s_[:size]))), iterations)
 
 
-def merit(points: Point) -> Float[Array, " n"]:
+def merit(points: Point) -> Float[Any, " n"]:
     """The log-likelihood, or −inf where the prior rules a point out."""
     allowed = (points.violation == 0) & (points.log_prior > -np.inf)
-    return jnp.where(allowed, points.log_likelihood, -np.inf)
+    return numerics().where(allowed, points.log_likelihood, -np.inf)
 
 
-@jit
-def _ranked(points: Point, floor: Array) -> tuple[Point, Int[Array, ""]]:
-    """The points, the likeliest first, and how many reach the floor."""
-    return points.take(jnp.argsort(-merit(points))), (merit(points) >= floor).sum()
-
-
-def _round_rows(state: _Descending) -> Int[Array, " descents"]:
-    count = len(state.points.position)
-    return (DESCENTS * state.rounds + jnp.arange(min(DESCENTS, count))) % count
-
-
-@jit
-def _next_starts(state: _Descending) -> Float[Array, "descents d"]:
-    return state.points.position[_round_rows(state)]
-
-
-@jit
-def _with_ends(state: _Descending, ends: Point, floor: Array) -> _Descending:
-    rows = _round_rows(state)
-    points = jax.tree.map(lambda leaf, end: leaf.at[rows].set(end), state.points, ends)
-    return _Descending(points, state.rounds + 1, (merit(points) >= floor).sum())
+def ranked(points: Point) -> Point:
+    """The points in the order of their merit, the best first."""
+    return points.take(numerics().argsort(-merit(points), stable=True))
 
 
 def _run_swarms(
     density: Density, search: PSO, starts: Point, floor: Any, key: PRNGKeyArray
 ) -> Swarm:
     """Fly until a particle reaches the floor, or the best has stopped rising."""
+    xp = numerics()
+
+    def goes_on(state: _Flying) -> Bool[Any, ""]:
+        patient = (state.waited < PATIENCE) & (state.swarm.iteration < search.iterations)
+        return patient & (state.swarm.best_value.max() < floor)
 
     def iterate(state: _Flying) -> _Flying:
-        values = _merit(density.points(_free(state.swarm.position)))
-        return _judged(state, search.fly(state.swarm, values, key), floor, search.iterations)
+        values = merit(density.points(_positions(state.swarm.position)))
+        swarm = search.fly(state.swarm, values, key)
+        best = swarm.best_value.max()
+        rose = best > (1 - LEAST_PROGRESS) * state.record
+        return _Flying(
+            swarm, xp.where(rose, best, state.record), xp.where(rose, 0, state.waited + 1)
+        )
 
-    swarm = search.start(*_in_cube(starts))
-    first = _Flying(swarm, np.array(-np.inf, swarm.best.dtype), np.int32(0), np.True_)
-    return while_loop(lambda state: state.goes_on, iterate, first).swarm
-
-
-_merit = jit(merit)
-
-
-@jit
-def _in_cube(points: Point) -> tuple[Float[Array, "n d"], Float[Array, " n"]]:
-    return jax.nn.sigmoid(points.position), merit(points)
+    first = _Flying(search.start(to_cube(starts.position), merit(starts)), -np.inf, 0)
+    return while_loop(goes_on, iterate, first).swarm
 
 
-@jit
-def _free(cube: Float[Array, "swarms particles d"]) -> Float[Array, "n d"]:
-    return jax.scipy.special.logit(cube.reshape(-1, cube.shape[-1]))
+def _positions(cube: Float[Any, "swarms particles d"]) -> Float[Any, "n d"]:
+    return from_cube(cube.reshape(-1, cube.shape[-1]))
 
 
-@jit
-def _judged(state: _Flying, swarm: Swarm, floor: Array, iterations: Array) -> _Flying:
-    best = swarm.best_value.max()
-    rose = best > (1 - LEAST_PROGRESS) * state.record
-    waited = jnp.where(rose, 0, state.waited + 1)
-    goes_on = (best < floor) & (waited < PATIENCE) & (swarm.iteration < iterations)
-    return _Flying(swarm, jnp.where(rose, best, state.record), waited, goes_on)
+def chain_starts(found: Point) -> Float[Any, "starts d"]:
+    """Among the likeliest points, the best and then each time the farthest from those taken.
+
+    So every region that the search found gets a start. With too few points, they are repeated.
+    """
+    xp, cube = numerics(), to_cube(found.position)
+    likely = merit(found) >= merit(found)[0] - START_RANGE
+
+    def take(index: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        rows, nearest = state
+        row = xp.where(nearest.max() > 0, nearest.argmax(), -1)
+        nearest = xp.minimum(nearest, ((cube - cube[row]) ** 2).sum(1))
+        return xp.where(xp.arange(STARTS) == index, row, rows), nearest
+
+    rows, _ = repeat(STARTS, take, (xp.zeros(STARTS, int), xp.where(likely, np.inf, 0)))
+    return found.position[rows[xp.arange(STARTS) % (rows >= 0).sum()]]
+
+
+def find_support(
+    posterior: Posterior, search: PSO, floor: float, rng: np.random.Generator
+) -> tuple[Point, int]:
+    """For a caller on the host: allowed points, the likeliest first, and the swarms' iterations."""
+    with progress("Searching", None):
+        found = run_program(search_support, posterior, search, np.asarray(floor), next_key(rng))
+    return allowed(posterior, found.points), int(found.iterations)
+
+
+def allowed(posterior: Posterior, points: Point) -> Point:
+    """The points that meet the constraints in float64 too."""
+    kept = (merit(points) > -np.inf) & posterior.allows(points.position)
+    if not kept.any():
+        raise InputError(
+            "The constraints hold only by less than single precision can tell. State the "
+            "parameters as differences from a nominal value."
+        )
+    return points.take(kept)
 
 
 class Ascent(eqx.Module):
@@ -150,36 +156,18 @@ class Ascent(eqx.Module):
     density: Density
 
     def __call__(self, cube: Float[Array, " free"]) -> Float[Array, ""]:
-        point = self.density.point(jnp.log(cube) - jnp.log1p(-cube))
+        point = self.density.point(from_cube(cube))
         return -jnp.log1p(-point.log_likelihood) - (point.violation / WALL) ** 2
 
 
-def find_support(
-    posterior: Posterior, search: PSO, floor: float, rng: np.random.Generator
-) -> tuple[Point, int]:
-    """Allowed points, the likeliest first, and the iterations spent."""
-    with progress("Searching", None):
-        found, iterations = jax.device_get(search_support(posterior, search, floor, next_key(rng)))
-    if found.log_likelihood[0] < floor and search.polish:
-        leaders = expit(found.position[: search.swarms])
-        summits = polish(Ascent(posterior), leaders, search.polish)
-        # A summit may lie just past a constraint, so the way there is tried as well.
-        way = 1 - np.append(0, np.geomspace(1e-4, 0.5, 15))[:, None, None]
-        found = found.join(
-            posterior.points(to_free(np.vstack(leaders + way * (summits - leaders))))
-        )
-    order = np.argsort(-found.log_likelihood, kind="stable")
-    order = order[((found.log_prior > -np.inf) & posterior.allows(found.position))[order]]
-    order = order[found.violation[order] == 0]
-    if not len(order):
-        raise InputError(
-            "The constraints hold only by less than single precision can tell. State the "
-            "parameters as differences from a nominal value."
-        )
-    return found.take(order), int(iterations)
-
-
-def chain_starts(found: Point) -> Float[np.ndarray, "starts free"]:
-    """Well separated points among the likeliest."""
-    likely = found.position[found.log_likelihood >= found.log_likelihood[0] - START_RANGE]
-    return likely[farthest_first(expit(likely), STARTS)]
+def polished(posterior: Posterior, points: Point, search: PSO) -> Point:
+    """The points, and the likelihood's local maxima near the best of them, the likeliest first."""
+    points = ranked(points)
+    if not search.polish:
+        return points
+    leaders = to_cube(chain_starts(points)[: search.swarms].astype(float))
+    summits = polish(Ascent(posterior), leaders, search.polish)
+    # A summit may lie just past a constraint, so the way there is tried as well.
+    way = 1 - np.append(0, np.geomspace(1e-4, 0.5, 15))[:, None, None]
+    on_the_way = posterior.points(to_free(np.vstack(leaders + way * (summits - leaders))))
+    return allowed(posterior, ranked(points.join(on_the_way)))

@@ -1,100 +1,134 @@
 """Draws from a space's prior, however small a part of the cube its constraints leave."""
 
 from collections.abc import Callable
+from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
-from scipy.special import softmax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from guidejax.errors import InputError
 from guidejax.problem.chart import Chart
-from guidejax.runtime.batching import batch_map
+from guidejax.runtime.control import numerics, when, while_loop
+from guidejax.runtime.seeds import next_key, split, uniform
+from guidejax.sampling.base import Density, Point
+from guidejax.sampling.coordinates import flat_log_prior, from_cube, to_cube
+from guidejax.sampling.population import Goal, Level, Tuning, move
+from guidejax.sampling.smc import BLOCKS, RULED_OUT, SMC
 
 POPULATION = 2048
 REJECTION_ROUNDS = 100
-MAX_STAGES = 60
-MOVES = 20
+# Users take these draws for independent ones, so copies are moved apart more than a sampler's are.
+THOROUGH = Goal(correlation=0.03, budget=60)
 
-Cube = Float[np.ndarray, "n free"]
+Cube = Float[Any, "n free"]
+
+
+class _Prior(Density):
+    """The flat prior on the cube, with what the space states as the likelihood."""
+
+    highest_log_likelihood: ClassVar[float] = -RULED_OUT
+    chart: Chart
+
+    def point(self, position: Float[Array, " free"]) -> Point:
+        cube = jax.nn.sigmoid(position)
+        stated = jnp.fmax(self.chart.log_prior(self.chart.offsets(cube), in_cube=True), RULED_OUT)
+        return Point(position, flat_log_prior(position), stated, self.chart.violation(cube))
+
+    def priors(self, positions: Float[Any, "n free"]) -> tuple[Any, Any]:
+        """The chart works in NumPy too, which spares compiling for each space."""
+        violation = self.chart.violation(to_cube(numerics().nan_to_num(positions)))
+        return flat_log_prior(positions), violation.astype(positions.dtype)
+
+    def points(self, positions: Float[Any, "n free"], only: Any = None) -> Point:
+        if self.chart.prior is not None:
+            return super().points(positions, only)
+        log_prior, violation = self.priors(positions)
+        return Point(positions, log_prior, numerics().zeros_like(log_prior), violation)
+
+    def residuals(self, position: Float[Array, " free"]) -> Float[Array, " 0"]:
+        return position[:0]
+
+    def initial(self, key: PRNGKeyArray, n: int) -> Float[Any, "n free"]:
+        return from_cube(uniform(key, 0, (n, self.chart.dimension)))
+
+    @property
+    def discrete(self) -> np.ndarray:
+        return np.array(self.chart.discrete or [False])
+
+    @property
+    def stepped(self) -> np.ndarray:
+        return np.array(self.chart.stepped or [False])
 
 
 def draw(chart: Chart, n: int, rng: np.random.Generator) -> Cube:
-    """Points of the cube. They are independent where rejection finds enough of them."""
-    size = max(n, POPULATION)
-    wanted = n if chart.prior is None else size
-    found = np.empty((0, chart.dimension))
-    for _ in range(REJECTION_ROUNDS):
-        cube = rng.random((size, chart.dimension))
-        found = np.vstack([found, cube[chart.violation(cube) == 0]])
-        if len(found) >= wanted:
-            break
-    else:
-        found = _close_in(chart, cube, rng)
-    return (found if chart.prior is None else _temper(chart, found[:size], rng))[:n]
+    """Points of the cube, in float64. They are independent where rejection finds enough of them."""
+    if chart.prior is None:
+        cube, inside = _by_rejection(chart, n, lambda _, shape: rng.random(shape))
+        if inside.all():
+            return cube
+    with jax.enable_x64():
+        points = _by_smc(chart, n, next_key(rng))
+    cube = to_cube(points.position)
+    inside = chart.violation(cube) == 0
+    if not inside.any():
+        rules = list(dict.fromkeys(clause.text for clause in chart.region.clauses))
+        rules += [] if chart.region.neighbourhood is None else ["staying near the runs"]
+        raise InputError(
+            f"The space is empty: no design within the bounds meets {'; '.join(rules)}. "
+            "Loosen a bound or a constraint. What was inferred from the runs is dropped by "
+            "--release (space.release() in Python)."
+        )
+    if not (inside := inside & (points.log_likelihood > RULED_OUT)).any():
+        raise InputError("The space is empty: the prior gives no weight to any design in it.")
+    return np.resize(cube[inside], (n, chart.dimension))
 
 
-def _close_in(chart: Chart, cube: Cube, rng: np.random.Generator) -> Cube:
-    """Subset simulation: keep the points that break the constraints least, and spread them."""
-    for _ in range(MAX_STAGES):
-        violation = chart.violation(cube)
-        level = np.quantile(violation, 0.2, method="lower")
+def draw_positions(chart: Chart, n: int, key: PRNGKeyArray) -> Float[Any, "n free"]:
+    """The same in free coordinates, as a pure function, for a space that is not empty."""
+    rejecting, tempering = split(key, 2)
 
-        def log_density(points: Cube, level: float = level) -> np.ndarray:
-            return np.where(chart.violation(points) <= level, 0, -np.inf)
+    def by_smc(_: Any = None) -> Float[Any, "n free"]:
+        return _by_smc(chart, n, tempering).position[:n]
 
-        cube = _move(rng.choice(cube[violation <= level], len(cube)), log_density, rng)
-        if level == 0:
-            return _move(cube, log_density, rng)
-    rules = list(dict.fromkeys(clause.text for clause in chart.region.clauses))
-    rules += [] if chart.region.neighbourhood is None else ["staying near the runs"]
-    raise InputError(
-        f"The space is empty: no design within the bounds meets {'; '.join(rules)}. "
-        "Loosen a bound or a constraint. What was inferred from the runs is dropped by "
-        "--release (space.release() in Python)."
-    )
+    if chart.prior is not None:
+        return by_smc()
+    if not chart.region.clauses and chart.region.neighbourhood is None:
+        return _Prior(chart).initial(rejecting, n)
+    cube, inside = _by_rejection(chart, n, lambda turn, shape: uniform(rejecting, turn, shape))
+    return when(~inside.all(), by_smc, from_cube(cube))
 
 
-def _log_prior(cube: Float[Array, " free"], chart: Chart) -> Float[Array, ""]:
-    return chart.log_prior(chart.offsets(cube), in_cube=True)
+def _by_rejection(
+    chart: Chart, n: int, uniforms: Callable[[Any, tuple[int, int]], Cube]
+) -> tuple[Cube, Bool[Any, " n"]]:
+    """Flat draws, and which meet the constraints. All do, unless those leave only a sliver."""
+    xp, shape = numerics(), (max(n, POPULATION), chart.dimension)
+
+    def add(state: tuple[Cube, Any, Any]) -> tuple[Cube, Any, Any]:
+        cube, inside, turn = state
+        new = uniforms(turn, shape)
+        inside = xp.concatenate([inside, chart.violation(new) == 0])
+        rows = xp.argsort(~inside, stable=True)[:n]
+        return xp.concatenate([cube.astype(new.dtype), new])[rows], inside[rows], turn + 1
+
+    def goes_on(state: tuple[Cube, Any, Any]) -> Bool[Any, ""]:
+        return ~state[1].all() & (state[2] < REJECTION_ROUNDS)
+
+    first = xp.full((n, chart.dimension), 0.5), xp.zeros(n, bool), 0
+    return while_loop(goes_on, add, first)[:2]
 
 
-def _temper(chart: Chart, cube: Cube, rng: np.random.Generator) -> Cube:
-    """Carry flat draws to the user's prior, in steps that keep half of them effective."""
+def _by_smc(chart: Chart, n: int, key: PRNGKeyArray) -> Point:
+    """At least `n` points, in a random order."""
+    (sampling, moving), prior = split(key, 2), _Prior(chart)
+    count = max(POPULATION, n + -n % BLOCKS)
+    points = SMC(count).sample(prior, None, sampling).points
+    assert points is not None
 
-    def log_prior(points: Cube) -> np.ndarray:
-        values = batch_map(_log_prior, points, chart, chunk=POPULATION)
-        return np.where(chart.violation(points) == 0, values, -np.inf).astype(float)
+    def spread(points: Point) -> Point:
+        return move(moving, points, prior, Tuning.first(prior), Level(1.0), THOROUGH).points
 
-    power = 0.0
-    while power < 1:
-        values = log_prior(cube)
-        if not (possible := np.isfinite(values)).any():
-            raise InputError("The space is empty: the prior gives no weight to any design in it.")
-        step = 1 - power
-        while (softmax(step * values) ** 2).sum() * possible.sum() > 2:
-            step /= 2
-        power += step
-        cube = rng.choice(cube, len(cube), p=softmax(step * values))
-
-        def log_density(points: Cube, power: float = power) -> np.ndarray:
-            return power * log_prior(points)
-
-        cube = _move(cube, log_density, rng)
-    return _move(cube, log_density, rng)
-
-
-def _move(cube: Cube, log_density: Callable[[Cube], np.ndarray], rng: np.random.Generator) -> Cube:
-    """Metropolis steps along differences of other points, which take the population's shape."""
-    size, dimension = cube.shape
-    current = log_density(cube)
-    for _ in range(MOVES):
-        stride = 10 ** rng.uniform(-1, 0, (size, 1))
-        moved = rng.random(cube.shape) < rng.choice([1, 2 / dimension], (size, 1))
-        difference = rng.permutation(cube) - rng.permutation(cube)
-        proposal = cube + moved * stride * (difference + 1e-6 * rng.normal(size=cube.shape))
-        inside = ((proposal > 0) & (proposal < 1)).all(1)
-        proposed = np.where(inside, log_density(proposal.clip(0, 1)), -np.inf)
-        accept = np.log(rng.random(size)) < proposed - current
-        cube = np.where(accept[:, None], proposal, cube)
-        current = np.where(accept, proposed, current)
-    return cube
+    points = when((points.violation == 0).all(), spread, points)
+    return points.take(uniform(key, 0, (count,)).argsort())

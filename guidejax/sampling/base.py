@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from guidejax.runtime.batching import batch_map
-from guidejax.runtime.compiling import tracing
+from guidejax.runtime.control import numerics
+from guidejax.runtime.hosts import on_this_host
 
 CHUNK = 64  # Designs that are scored at a time. More would not stay in a core's cache.
-JACOBIAN_CHUNK = 8
+JACOBIAN_CHUNK, PRIOR_CHUNK = 8, 512
 
 
 class Point(NamedTuple):
@@ -36,8 +37,7 @@ class Point(NamedTuple):
         return Point(*(leaf[rows] for leaf in self))
 
     def join(self, other: "Point") -> "Point":
-        concatenate = jnp.concatenate if tracing() else np.concatenate
-        return Point(*map(concatenate, zip(self, other, strict=True)))
+        return Point(*map(numerics().concatenate, zip(self, other, strict=True)))
 
 
 class Linearised(NamedTuple):
@@ -51,6 +51,9 @@ class Linearised(NamedTuple):
 
 class Density(eqx.Module):
     """A prior times a likelihood, on coordinates in which a flat prior is standard logistic."""
+
+    highest_log_likelihood: ClassVar[float] = 0.0
+    """A proposal that would be rejected even at this value is not scored."""
 
     @abc.abstractmethod
     def point(self, position: Float[Array, " d"]) -> Point: ...
@@ -89,16 +92,25 @@ class Density(eqx.Module):
         """`point` for a batch, or for the rows that `only` marks."""
         return batch_map(_point, _as_floats(positions), self, chunk=CHUNK, only=only)
 
+    def priors(self, positions: Float[Any, "n d"]) -> tuple[Float[Any, " n"], Float[Any, " n"]]:
+        """`prior_terms` for a batch. That is too little work to share among hosts."""
+        with on_this_host():
+            return batch_map(_prior_terms, _as_floats(positions), self, chunk=PRIOR_CHUNK)
+
     def linearised(self, positions: Float[Any, "n d"]) -> Linearised:
         return batch_map(_linearised, _as_floats(positions), self, chunk=JACOBIAN_CHUNK)
 
 
 class Draws(NamedTuple):
-    """Equally weighted draws in free coordinates, and anything that the sampler has to report."""
+    """Equally weighted draws in free coordinates, and anything that the sampler has to report.
+
+    A sampler that has scored its draws may give them as `points`, one chain after another.
+    """
 
     positions: Float[Any, "chains draws d"]
-    divergences: int = 0
+    divergences: Any = 0
     statistics: dict[str, Any] | None = None
+    points: Point | None = None
 
 
 class Sampler(eqx.Module):
@@ -106,12 +118,14 @@ class Sampler(eqx.Module):
 
     points: ClassVar[int] = 128
     """Quasi-random points for each likelihood. Fewer are faster, and rougher."""
+    regions: ClassVar[int] = 16
+    """How many probable points the search looks for, to give as starts."""
+    traceable: ClassVar[bool] = False
+    """Whether `sample` works under `jit` and `vmap`. An accelerator then runs it as one program."""
 
     @abc.abstractmethod
-    def sample(
-        self, density: Density, starts: Float[np.ndarray, "starts d"], key: PRNGKeyArray
-    ) -> Draws:
-        """Draw from `density`. `starts` are separate points of its support, the best first."""
+    def sample(self, density: Density, starts: Float[Any, "starts d"], key: PRNGKeyArray) -> Draws:
+        """Draw from `density`. `starts` are points all over its support, the best first."""
 
 
 def float_type() -> np.dtype:
@@ -120,6 +134,10 @@ def float_type() -> np.dtype:
 
 def _point(position: Float[Array, " d"], density: Density) -> Point:
     return density.point(position)
+
+
+def _prior_terms(position: Float[Array, " d"], density: Density) -> tuple[Array, Array]:
+    return density.prior_terms(position)
 
 
 def _linearised(position: Float[Array, " d"], density: Density) -> Linearised:

@@ -12,12 +12,16 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from guidejax.errors import require_count
 from guidejax.runtime.batching import batch_map
+from guidejax.runtime.compiling import tracing
+from guidejax.runtime.control import numerics, on_accelerator
 from guidejax.runtime.progress import progress
-from guidejax.runtime.seeds import generator, next_key
+from guidejax.runtime.seeds import split
 from guidejax.sampling.base import Density, Draws, Point, Sampler, float_type
+from guidejax.sampling.metric import Whitened
 from guidejax.sampling.metropolis import metropolis, redraw
 
 SEGMENT = 25  # Draws between two updates of the progress bar.
+ACCELERATOR_CHAINS = 16  # For each one on a CPU. Fewer would leave the device idle.
 WALL = 0.06  # The softness of a constraint under gradients, as a share of its range.
 
 Positions = Float[Array, "chains d"]
@@ -25,15 +29,21 @@ LogDensity = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
 
 class Chains(Sampler):
-    """A sampler that warms up and then draws."""
+    """A sampler that warms up and then draws.
+
+    Args:
+        chains: By default `cpu_chains`, and 16 times as many on an accelerator.
+    """
 
     group: ClassVar[int]
-    chains: int
+    cpu_chains: ClassVar[int]
+    traceable: ClassVar[bool] = True
+    chains: int | None
     warmup: int
     draws: int
 
     def __check_init__(self) -> None:
-        require_count("chains", self.chains, 1, 2**16)
+        require_count("chains", 1 if self.chains is None else self.chains, 1, 2**16)
         require_count("warmup", self.warmup, 20)
         require_count("draws", self.draws, 4)
 
@@ -49,38 +59,42 @@ class Chains(Sampler):
     ) -> tuple[Float[Array, "draws d"], Bool[Array, " draws"]]:
         """One chain's next draws, one for each key, and whether each diverged."""
 
-    def sample(self, density: Density, starts: np.ndarray, key: PRNGKeyArray) -> Draws:
-        rng = generator(key)
+    def sample(self, density: Density, starts: Float[Any, "starts d"], key: PRNGKeyArray) -> Draws:
+        xp, chains = (
+            numerics(),
+            self.chains or self.cpu_chains * (ACCELERATOR_CHAINS if on_accelerator() else 1),
+        )
         # Adaptation pools a group's chains, so even one chain is run in company.
-        groups = -(-self.chains // self.group)
+        groups = -(-chains // self.group)
         rows = np.arange(groups * self.group).reshape(self.group, groups).T % len(starts)
         positions, parts = starts[rows].astype(float_type()), []
         # Discrete coordinates only start to mix after the adaptation.
-        settling = -(-self.warmup // SEGMENT // 2) if density.stepped.any() else 0
-        segments = settling + -(-self.draws // SEGMENT)
-        with progress("Sampling", self.warmup + segments * SEGMENT) as advance:
-            positions, tuning = batch_map(
-                _adapt, positions, self, density, chunk=1, key=next_key(rng)
-            )
+        settling = self.warmup // 2 if density.stepped.any() else 0
+        total = settling + self.draws
+        segment = total if tracing() else SEGMENT
+        with progress("Sampling", self.warmup + total) as advance:
+            adapting, key = split(key, 2)
+            positions, tuning = batch_map(_adapt, positions, self, density, chunk=1, key=adapting)
             advance(self.warmup)
-            for _ in range(segments):
+            for _ in range(0, total, segment):
+                running, key = split(key, 2)
                 items = positions, tuning
-                parts.append(batch_map(_run, items, self, density, chunk=1, key=next_key(rng)))
+                parts.append(batch_map(_run, items, self, density, segment, chunk=1, key=running))
                 positions = parts[-1][0][:, :, -1]
-                advance(SEGMENT)
+                advance(segment)
         draws, diverged = (
-            np.concatenate(np.concatenate(leaves, axis=2))[: self.chains, : self.draws]
-            for leaves in zip(*parts[settling:], strict=True)
+            xp.concatenate(xp.concatenate(leaves, axis=2))[:chains, settling:total]
+            for leaves in zip(*parts, strict=True)
         )
-        return Draws(draws, int(diverged.sum()))
+        return Draws(draws, diverged.sum())
 
 
 def _adapt(positions: Positions, key: PRNGKeyArray, sampler: Chains, density: Density) -> PyTree:
     return sampler.adapt(density, positions, key)
 
 
-def _run(group: PyTree, key: PRNGKeyArray, sampler: Chains, density: Density) -> PyTree:
-    keys = jax.random.split(key, (sampler.group, SEGMENT))
+def _run(group: PyTree, key: PRNGKeyArray, sampler: Chains, density: Density, draws: int) -> PyTree:
+    keys = jax.random.split(key, (sampler.group, draws))
     return jax.vmap(lambda *chain: sampler.run(density, *chain))(*group, keys)
 
 
@@ -90,6 +104,12 @@ class GradientChains(Chains):
     A hard constraint would stop their trajectories dead, so they see a steep slope in its place.
     The density inside is unchanged, and the few draws outside are dropped afterwards.
     """
+
+    def sample(self, density: Density, starts: Float[Any, "starts d"], key: PRNGKeyArray) -> Draws:
+        with jax.default_matmul_precision("highest"):
+            whitened = Whitened.at(density, starts)
+            draws = super().sample(whitened, starts @ whitened.inverse, key)
+            return draws._replace(positions=draws.positions @ whitened.root)
 
     @abc.abstractmethod
     def kernel(self, log_density: LogDensity, tuning: PyTree) -> Any:
@@ -104,7 +124,8 @@ class GradientChains(Chains):
             state, info = self.kernel(softened(density, before), tuning).step(moving, state)
             if density.stepped.any():
                 moved = jnp.where(density.discrete, before, state.position)
-                proposal = redraw(choosing, moved, density.stepped)
+                luck = jax.random.uniform(choosing, (2,), moved.dtype)
+                proposal = redraw(luck, moved, density.stepped)
                 point, _ = metropolis(accepting, density.point(moved), proposal, density, _soft)
                 state = start(point.position, restarting)
             return state, (state.position, info.is_divergent)

@@ -1,25 +1,26 @@
 """Whether draws can be trusted."""
 
-import jax
-import jax.numpy as jnp
-from blackjax.diagnostics import effective_sample_size, potential_scale_reduction
-from jaxtyping import Array, Float
-
-from guidejax.runtime.compiling import jit
+import numpy as np
+from jaxtyping import Float
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
+from scipy.special import expit
 
 MAX_R_HAT = 1.05
 LEAST_ESS = 100
 MAX_DIVERGENT = 0.02
+STUCK_R_HAT = 1e3  # Reported for chains that never moved.
 
 
-@jit
-def convergence(positions: Float[Array, "chains draws d"]) -> tuple[Array, Array]:
+def convergence(positions: Float[np.ndarray, "chains draws d"]) -> tuple[float, float]:
     """The worst split R-hat and effective sample size over the coordinates."""
     half = positions.shape[1] // 2
     # The logistic's own distribution function tames the tails as ranks would, without a sort.
-    halves = jax.nn.sigmoid(jnp.concatenate([positions[:, :half], positions[:, half : 2 * half]]))
-    r_hat, ess = potential_scale_reduction(halves), effective_sample_size(halves)
-    return jnp.nan_to_num(r_hat, nan=1e3).max(), jnp.nan_to_num(ess, nan=1.0).min()
+    halves = expit(
+        np.concatenate([positions[:, :half], positions[:, half : 2 * half]], dtype=float)
+    )
+    with np.errstate(all="ignore"):
+        r_hat, ess = gelman_rubin(halves), effective_sample_size(halves)
+    return float(np.fmin(r_hat, STUCK_R_HAT).max()), float(np.fmax(ess, 1).min())
 
 
 def complaints(r_hat: float, ess: float, divergences: int, draws: int) -> list[str]:

@@ -22,7 +22,8 @@ class HMC(GradientChains):
     """
 
     group: ClassVar[int] = 8
-    chains: int = 16
+    cpu_chains: ClassVar[int] = 16
+    chains: int | None = None
     warmup: int = 200
     draws: int = 200
     leapfrogs: int = 48

@@ -1,21 +1,20 @@
 """A Metropolis step that carries a point's terms along, and a Gibbs move for discrete ones."""
 
 from collections.abc import Callable
+from typing import Any
 
-import blackjax
-import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.mcmc.random_walk import RWState
-from jax.scipy.stats import logistic
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from guidejax.runtime.control import numerics, where_rows
 from guidejax.sampling.base import Density, Point
+from guidejax.sampling.coordinates import flat_log_prior, from_cube
 
 GIBBS_SHARE = 0.3
 
 # A position, and log q(back) − log q(there).
-Proposal = tuple[Float[Array, " d"], Float[Array, ""]]
+Proposal = tuple[Float[Any, "*n d"], Float[Any, "*n"]]
 
 
 def metropolis(
@@ -26,41 +25,34 @@ def metropolis(
     log_target: Callable[[Point], Array] = Point.log_density,
 ) -> tuple[Point, Bool[Array, ""]]:
     """Accept or reject. A proposal outside the constraints is rejected, never redrawn."""
-    return accept(key, point, density.point(proposal[0]), proposal[1], log_target)
+    # Not at the top: the default sampler needs no BlackJAX, which is slow to import.
+    from blackjax.mcmc.random_walk import RWState, build_rmh
 
-
-def accept(
-    key: PRNGKeyArray,
-    point: Point,
-    proposed: Point,
-    asymmetry: Float[Array, ""],
-    log_target: Callable[[Point], Array],
-) -> tuple[Point, Bool[Array, ""]]:
-    """The same, for a proposal that is already scored."""
-    state, info = blackjax.rmh.build_kernel()(
+    proposed = density.point(proposal[0])
+    state, info = build_rmh()(
         key,
-        RWState((point, jnp.zeros_like(asymmetry)), log_target(point)),
+        RWState((point, jnp.zeros_like(proposal[1])), log_target(point)),
         lambda carried: log_target(carried[0]) + carried[1],
-        lambda *_: (proposed, asymmetry),
+        lambda *_: (proposed, proposal[1]),
     )
     return state.position[0], info.is_accepted
 
 
-def redraw(key: PRNGKeyArray, position: Float[Array, " d"], stepped: np.ndarray) -> Proposal:
-    """Metropolis within Gibbs: propose one stepped coordinate afresh, from the flat prior."""
-    which, value = jax.random.split(key)
-    chosen = np.arange(len(stepped)) == jax.random.choice(which, np.flatnonzero(stepped))
-    moved = jnp.where(chosen, jax.random.logistic(value, dtype=position.dtype), position)
-    return moved, (logistic.logpdf(position) - logistic.logpdf(moved)).sum()
+def redraw(luck: Float[Any, "*n 2"], position: Float[Any, "*n d"], stepped: np.ndarray) -> Proposal:
+    """Metropolis within Gibbs: propose one stepped coordinate afresh, from the flat prior.
+
+    The uniform numbers in `luck` choose the coordinate and its value.
+    """
+    chosen = stepped & (stepped.cumsum() - 1 == (luck[..., :1] * stepped.sum()).astype(int))
+    moved = numerics().where(chosen, from_cube(luck[..., 1:]), position)
+    return moved, flat_log_prior(position) - flat_log_prior(moved)
 
 
 def or_redraw(
-    key: PRNGKeyArray, position: Float[Array, " d"], proposal: Proposal, stepped: np.ndarray
-) -> tuple[Proposal, Bool[Array, ""]]:
+    luck: Float[Any, "*n 3"], position: Float[Any, "*n d"], proposal: Proposal, stepped: np.ndarray
+) -> tuple[Proposal, Bool[Any, "*n"]]:
     """Now and then put a Gibbs move in the proposal's place, and say whether it was kept."""
     if not stepped.any():
-        return proposal, jnp.array(True)
-    coin, key = jax.random.split(key)
-    kept = jax.random.uniform(coin) > GIBBS_SHARE
-    gibbs = redraw(key, position, stepped)
-    return jax.tree.map(lambda own, other: jnp.where(kept, own, other), proposal, gibbs), kept
+        return proposal, np.True_
+    kept = luck[..., 2] > GIBBS_SHARE
+    return where_rows(kept, proposal, redraw(luck[..., :2], position, stepped)), kept

@@ -1,21 +1,27 @@
 """A Gaussian mixture fitted to particles, and moves that leave it invariant."""
 
+import math
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
-from scipy.special import softmax
+from jaxtyping import Bool, Float, Int
 
-from guidejax.sampling.base import float_type
-from guidejax.sampling.metropolis import Proposal
+from guidejax.runtime.control import numerics, repeat
+from guidejax.runtime.linear import eigh
 
-EM_STEPS = 6
-DEFENCE = 0.04  # The weight of one broad component, which keeps the tails from being sticky.
+EM_STEPS = 2
+POINTS_PER_DIMENSION = 12  # What a component needs for its covariance.
+MOST_COMPONENTS = 8
+MOST_DIMENSIONS = 24  # Beyond these, EM cannot tell components apart, and one is fitted.
+SHRINKAGE = 0.3  # The covariance of all points counts in a component as so many points a dimension.
+BROAD_WEIGHT = 0.04  # That of one wider component, which keeps the tails from being sticky.
+BROAD_WIDENING = 1.5  # Its standard deviations are 1 + this / √d times those of all the points.
+LEAST_VARIANCE = 1e-12
+LONE_VARIANCE = 1e-2  # Where all the points are copies of one.
 
 
 class Mixture(NamedTuple):
+    """Each covariance is `root @ root.T`, and each whitener is the inverse of its root."""
+
     log_weights: Float[Any, " c"]
     means: Float[Any, "c d"]
     roots: Float[Any, "c d d"]
@@ -23,78 +29,134 @@ class Mixture(NamedTuple):
     log_volumes: Float[Any, " c"]
 
     @classmethod
-    def fit(cls, positions: Float[np.ndarray, "n d"], rng: np.random.Generator) -> "Mixture":
-        """A few steps of EM from k-means++ seeds. The shapes depend on the dimension alone."""
-        points, counts = np.unique(positions.astype(float), axis=0, return_counts=True)
-        components = int(np.clip(48 // positions.shape[1], 1, 6))
-        whole = _gaussians(points, counts[None])
-        white = (points - whole.means[0]) @ whole.whiteners[0].T
-        apart = np.ones((1, len(points)))
-        for index in range(components):
-            odds = apart.min(0) * counts + 1e-300
-            seed = white[rng.choice(len(points), p=odds / odds.sum())]
-            apart = np.vstack([apart[:index], ((white - seed) ** 2).sum(1)])
-        shares = softmax(-10 * apart, axis=0)
-        for _ in range(EM_STEPS if components > 1 else 0):
-            shares = softmax(_gaussians(points, shares * counts).joint(points).T, axis=0)
-        parts = _gaussians(points, shares * counts)
-        broad = cls(
-            np.log([DEFENCE]),
-            whole.means,
-            whole.roots * (widening := 1 + 1.5 / np.sqrt(positions.shape[1])),
-            whole.whiteners / widening,
-            whole.log_volumes + positions.shape[1] * np.log(widening),
-        )
-        return cls(
-            *(np.concatenate(pair).astype(float_type()) for pair in zip(parts, broad, strict=True))
-        )
+    def fit(cls, points: Float[Any, "n d"], luck: Float[Any, " n"]) -> "Mixture":
+        """A few steps of EM. `luck` is uniform noise, which chooses where they start.
 
-    def joint(self, position: Float[Any, "*n d"]) -> Float[Any, "*n c"]:
-        """The log of each component's weight times its density."""
-        components, size = self.means.shape
-        white = position @ self.whiteners.reshape(-1, size).T
-        white = white.reshape(*white.shape[:-1], components, size)
-        white -= (self.whiteners * self.means[:, None]).sum(-1)
-        return self.log_weights - self.log_volumes - (white**2).sum(-1) / 2
+        Copies of a point must lie side by side.
+        """
+        xp, (count, size) = numerics(), points.shape
+        components = min(count // (POINTS_PER_DIMENSION * size), MOST_COMPONENTS)
+        distinct = (points != xp.roll(points, 1, axis=0)).any(1).mean(dtype=points.dtype)
+        variances = xp.where(distinct > 0, points.var(0), LONE_VARIANCE)
+        everything = xp.ones((1, count), points.dtype)
+        # With too few points to have a shape, the covariance falls back on its diagonal.
+        sparse = 1 / (1 + (distinct * count / (size + 2)) ** 4)
+        mean, covariance = _moments(points, everything)
+        covariance = (1 - sparse) * covariance + xp.diag(sparse * variances + LEAST_VARIANCE)
+        parts = whole = _denoised(xp.ones(1, points.dtype), mean, covariance, distinct * count)
+
+        def maximise(shares: Float[Any, "c n"]) -> Mixture:
+            totals = shares.sum(1) + 1e-6
+            means, own = _moments(points, shares)
+            lent = (SHRINKAGE * size / (SHRINKAGE * size + distinct * totals))[:, None, None]
+            shrunk = (
+                (1 - lent) * own
+                + lent * covariance
+                + LEAST_VARIANCE * xp.eye(size, dtype=own.dtype)
+            )
+            return _denoised(totals / count, means, shrunk, distinct * totals[:, None])
+
+        if components > 1 and size <= MOST_DIMENSIONS:
+            parts = maximise(
+                _nearest_seeds(points / xp.sqrt(variances + LEAST_VARIANCE), luck[:components])
+            )
+            parts = repeat(EM_STEPS, lambda _, now: maximise(_shares(now.joint(points))[0]), parts)
+        widening = 1 + BROAD_WIDENING / size**0.5
+        broad = cls(
+            whole.log_weights + math.log(BROAD_WEIGHT),
+            whole.means,
+            whole.roots * widening,
+            whole.whiteners / widening,
+            whole.log_volumes + size * math.log(widening),
+        )
+        return cls(*map(xp.concatenate, zip(parts, broad, strict=True)))
+
+    def joint(self, points: Float[Any, "n d"]) -> Float[Any, "c n"]:
+        """The log of each component's weight times its density, up to a constant."""
+        white = self.whiteners @ (points.T - self.means[..., None])
+        return (self.log_weights - self.log_volumes)[:, None] - (white * white).sum(1) / 2
 
     def propose(
-        self, key: PRNGKeyArray, position: Float[Array, " d"], step: Array, fresh: Bool[Array, ""]
-    ) -> Proposal:
-        """A Crank–Nicolson step within the point's own component, or else a fresh draw."""
-        which, noise = jax.random.split(key)
-        before = self.joint(position)
-        component = jax.random.categorical(which, jnp.where(fresh, self.log_weights, before))
-        own = (jnp.arange(len(before)) == component).astype(position.dtype)
-        step, mean = jnp.where(fresh, 1, step), own @ self.means
-        kick = own @ (self.roots @ jax.random.normal(noise, position.shape, position.dtype))
-        moved = mean + jnp.sqrt(1 - step**2) * (position - mean) + step * kick
-        return moved, jax.nn.logsumexp(before) - jax.nn.logsumexp(self.joint(moved))
+        self,
+        points: Float[Any, "n d"],
+        step_size: Float[Any, " n"],
+        fresh: Bool[Any, " n"],
+        luck: Float[Any, " n"],
+        noise: Float[Any, "n d"],
+    ) -> tuple[Float[Any, "n d"], Float[Any, " n"]]:
+        """For each point, a Crank–Nicolson step within its own component, or else a fresh draw.
+
+        The step is x′ = μ + √(1 − step²) (x − μ) + step · root · noise, for standard normal noise.
+        The uniform `luck` chooses the component. Also returns log q(x | x′) − log q(x′ | x).
+        """
+        xp = numerics()
+        shares, before = _shares(self.joint(points))
+        chosen = _choose(xp.where(fresh, xp.exp(self.log_weights)[:, None], shares), luck)
+        step_size, means = xp.where(fresh, 1, step_size)[:, None], self.means[chosen]
+        kicks = (noise @ self.roots.mT)[chosen, xp.arange(len(points))]
+        moved = means + xp.sqrt(1 - step_size**2) * (points - means) + step_size * kicks
+        return moved, before - _shares(self.joint(moved))[1]
 
 
-def _gaussians(points: Float[np.ndarray, "n d"], weights: Float[np.ndarray, "c n"]) -> Mixture:
-    size = points.shape[1]
-    weights = weights + 1e-9
-    totals = weights.sum(1)
-    effective = (totals**2 / (weights**2).sum(1)).clip(max=totals + 1)
-    means = weights @ points / totals[:, None]
-    centred = points - means[:, None]
-    covariances = (centred * (weights / totals[:, None])[..., None]).mT @ centred
-    # A component with too few points to have a shape borrows some from the whole.
-    borrowed = 1 / (1 + (effective / (size + 2)) ** 4)[:, None, None]
-    overall = np.diag(points.var(0) if len(points) > 1 else np.full(size, 1e-2))
-    covariances = (1 - borrowed) * covariances + borrowed * overall + 1e-10 * np.eye(size)
-    std = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
-    values, vectors = np.linalg.eigh(covariances / std[:, None] / std[..., None])
-    # Eigenvalues within the Marchenko–Pastur range of the median are taken for sampling noise.
-    ratio = np.sqrt(size / effective).clip(max=0.7)[:, None]
-    relative = values / np.median(values, axis=1, keepdims=True)
+def _shares(joint: Float[Any, "c n"]) -> tuple[Float[Any, "c n"], Float[Any, " n"]]:
+    """Each component's share of each point, and the log of the point's density."""
+    xp, top = numerics(), joint.max(0)
+    # The floor avoids subnormal numbers, which are slow.
+    densities = xp.exp(xp.maximum(joint - top, -30))
+    return densities / densities.sum(0), top + xp.log(densities.sum(0))
+
+
+def _choose(weights: Float[Any, "c *n"], luck: Float[Any, "*n"]) -> Int[Any, "*n"]:
+    """An index, in proportion to its weight, from one uniform number."""
+    totals = weights.cumsum(0)
+    return (totals[:-1] < luck * totals[-1]).sum(0)
+
+
+def _nearest_seeds(points: Float[Any, "n d"], luck: Float[Any, " c"]) -> Float[Any, "c n"]:
+    """Which seed each point is nearest to. The seeds are drawn by k-means++."""
+    xp = numerics()
+
+    def add_seed(index: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        least, nearest = state
+        offsets = points - points[_choose(least, luck[index])]
+        distances = xp.einsum("nd,nd->n", offsets, offsets)
+        return xp.minimum(least, distances), xp.where(distances < least, index, nearest)
+
+    first = xp.full(len(points), 1e20, points.dtype), xp.zeros(len(points), int)
+    nearest = repeat(len(luck), add_seed, first)[1]
+    return (nearest == xp.arange(len(luck))[:, None]).astype(points.dtype)
+
+
+def _moments(
+    points: Float[Any, "n d"], weights: Float[Any, "c n"]
+) -> tuple[Float[Any, "c d"], Float[Any, "c d d"]]:
+    weights = (weights + 1e-9) / (weights + 1e-9).sum(1, keepdims=True)
+    means = weights @ points
+    centred = points.T - means[..., None]
+    return means, (centred * weights[:, None]) @ centred.mT
+
+
+def _denoised(
+    weights: Float[Any, " c"],
+    means: Float[Any, "c d"],
+    covariances: Float[Any, "c d d"],
+    counts: Any,
+) -> Mixture:
+    """The mixture whose covariances were estimated from `counts` points.
+
+    A correlation matrix's eigenvalues within the Marchenko–Pastur range of their median are taken
+    for sampling noise, and replaced by their mean.
+    """
+    xp, size = numerics(), means.shape[1]
+    std = xp.sqrt(xp.diagonal(covariances, axis1=1, axis2=2))[..., None]
+    values, vectors = eigh(covariances / std / std.mT)
+    ratio = xp.minimum(xp.sqrt(size / (counts + 1)), 0.7)
+    relative = values / values[:, size // 2, None]
     noise = ((1 - ratio) ** 2 <= relative) & (relative <= (1 + ratio) ** 2)
-    level = (values * noise).sum(1, keepdims=True) / np.maximum(noise.sum(1, keepdims=True), 1)
-    lengths = np.sqrt(np.where(noise, level, values).clip(1e-8))
+    level = (values * noise).sum(1) / xp.maximum(noise.sum(1, dtype=values.dtype), 1)
+    values = xp.maximum(xp.where(noise, level[:, None], values), xp.finfo(values.dtype).eps)
+    lengths = xp.sqrt(values)[:, None]
+    log_volumes = xp.log(std * lengths.mT).sum((1, 2))
     return Mixture(
-        np.log((1 - DEFENCE) * totals / totals.sum()),
-        means,
-        std[..., None] * vectors * lengths[:, None],
-        (vectors / std[..., None] / lengths[:, None]).mT,
-        np.log(std * lengths).sum(1),
+        xp.log(weights), means, std * vectors * lengths, (vectors / std / lengths).mT, log_volumes
     )

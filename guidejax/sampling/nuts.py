@@ -21,7 +21,8 @@ class NUTS(GradientChains):
     """
 
     group: ClassVar[int] = 4
-    chains: int = 8
+    cpu_chains: ClassVar[int] = 8
+    chains: int | None = None
     warmup: int = 200
     draws: int = 250
     depth: int = 6

@@ -1,126 +1,184 @@
-"""Resampling a population of particles, and moving it until it forgets where it was.
+"""Moving a population of particles until it has forgotten where it started.
 
-Proposing, scoring and accepting are separate programs, so the density is compiled only once, for
-the search and for every move.
+Each step takes the kernel that last gained the most for its cost, where the gain is the mean
+squared distance that the particles moved, over that between two independent ones.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from blackjax.smc.resampling import systematic
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
-from guidejax.runtime.batching import batch_map
-from guidejax.runtime.compiling import jit
-from guidejax.runtime.hosts import on_this_host
-from guidejax.runtime.seeds import next_key
+from guidejax.runtime.control import numerics, where_rows, while_loop
+from guidejax.sampling import kernels
 from guidejax.sampling.base import Density, Point, float_type
-from guidejax.sampling.metropolis import Proposal, accept, or_redraw
-from guidejax.sampling.mixture import Mixture
+from guidejax.sampling.coordinates import to_cube
+from guidejax.sampling.kernels import JITTER, LEVEL_SET, Settings, Trial
 
-SWEEP = 3  # Steps between two looks at the population.
-CHUNK = 512
+BEST_GAIN = 0.4  # What a kernel can be hoped to gain in a step.
+OPTIMISM = 1.1  # What an idle kernel's rate is multiplied by at each step, so that it is retried.
+LEARNING_RATE = 3.0
+LEAST_ACCEPTANCE = (
+    0.1  # Below it a step shrinks, since so few moves cannot show which size is best.
+)
+FIRST_STEP_SIZES = 0.5, 0.5, 0.2
+FIRST_FRESH_SHARES = 0.5, 0.5, 0.0
+LEAST_STEP = 1e-5
+FRESH_SHARES = 0.05, 0.9  # The least and the most.
+LEAST_RATE = 1e-6  # Even a kernel that gained nothing is tried again in the end.
+TINY = 1e-20
+
+
+class Level(NamedTuple):
+    """The density prior × likelihood^`power`, cut off outside two limits.
+
+    The log-likelihood is at least `floor`, and the constraints' violation at most `allowance`.
+    """
+
+    power: Float[Any, ""]
+    floor: Float[Any, ""] = -np.inf
+    allowance: Float[Any, ""] = 0.0
+
+
+class Goal(NamedTuple):
+    """Stop at this `correlation` with the start, or at the cost of so many likelihoods each."""
+
+    correlation: Float[Any, ""]
+    budget: Float[Any, ""]
 
 
 class Tuning(NamedTuple):
-    """The size of a local step, and the share of proposals that are fresh draws."""
+    """What is known of each kernel. Pass it from one `move` to the next.
 
-    step: float = 0.5
-    fresh: float = 0.5
+    Attributes:
+        fresh_share: The share of a mixture's proposals that are new draws.
+        rate: The gain for each unit of cost.
+        steps: How many it has taken. Their total tells the steps' random numbers apart.
+    """
+
+    step_size: Float[Any, " kernels"]
+    fresh_share: Float[Any, " kernels"]
+    rate: Float[Any, " kernels"]
+    cost: Float[Any, " kernels"]
+    steps: Int[Any, " kernels"]
+
+    @classmethod
+    def first(cls, density: Density) -> "Tuning":
+        xp = numerics()
+        first = [FIRST_STEP_SIZES, FIRST_FRESH_SHARES, [np.inf] * 3, kernels.costs(density)]
+        return cls._make([*xp.array(first, float_type()), xp.zeros(3, np.int32)])
 
 
-_systematic = jit(systematic, static_argnums=2)
+class Moved(NamedTuple):
+    """The particles, the kernels' new tuning, and the correlation with the start that is left."""
+
+    points: Point
+    tuning: Tuning
+    correlation: Float[Any, ""]
 
 
-def resample(points: Point, weights: Float[np.ndarray, " n"], rng: np.random.Generator) -> Point:
-    """Relatives stay next to each other, which `move` and the diagnostics rely on."""
-    shares = (weights / weights.sum()).astype(float_type())
-    rows = np.asarray(_systematic(next_key(rng), shares, len(weights)))
-    return points.take(np.where(weights[rows] > 0, rows, weights.argmax()))
+class _Moving(NamedTuple):
+    moved: Moved
+    spent: Float[Any, ""]
+    needs_gibbs: Bool[Any, ""]
 
 
 def move(
-    points: Point,
-    density: Density,
-    rng: np.random.Generator,
-    tuning: Tuning,
-    *,
-    moves: int,
-    memory: float,
-    power: float = 1.0,
-    floor: float = -np.inf,
-) -> tuple[Point, Tuning, float]:
-    """Run Metropolis on prior × likelihood^`power`, where the log-likelihood is at least `floor`.
+    key: PRNGKeyArray, points: Point, density: Density, tuning: Tuning, level: Level, goal: Goal
+) -> Moved:
+    """Take Metropolis steps that leave `level` invariant. Relatives must lie side by side."""
 
-    It stops after `moves` steps, or once the correlation with the start, which is also returned,
-    is under `memory`.
-    """
-    start, half = points.position, len(points.position) // 2
-    sides = (np.arange(len(start)) < half).astype(np.int32)
-    stepped, level = tuple(density.stepped.tolist()), np.array([power, floor], float_type())
-    for sweep in range(-(-moves // SWEEP)):
-        if sweep % 4 == 0:
-            # Each half's proposals are fitted to the other half; fitted to itself, it would drift.
-            fitted = [Mixture.fit(part, rng) for part in np.split(points.position, [half])]
-            mixtures = jax.tree.map(lambda *leaves: np.stack(leaves), *fitted)
-        tally, settings = np.zeros((2, 2)), (mixtures, np.array(tuning, float_type()), stepped)
-        for _ in range(SWEEP):
-            particles = points.position, sides
-            (moved, asymmetry), kinds = _locally(_propose, particles, *settings, rng=rng)
-            trials = points, density.points(moved), asymmetry
-            points, accepted = _locally(_accept, trials, level, rng=rng)
-            tally += kinds.sum(0), kinds[accepted].sum(0)
-        local, fresh = tally[1] / np.maximum(tally[0], 1)
-        step = np.clip(tuning.step * np.exp(2.5 * (local - 0.3)), 1e-4, 1)
-        # Share the proposals out by the squared distance that each kind gains.
-        gain = fresh / (fresh + local * tuning.step**2 / 2 + 1e-12)
-        tuning = Tuning(step, np.clip(gain, 0.05, 0.75))
-        if (left := _correlation(start, points.position)) < memory:
-            break
-    return points, tuning, left
+    def goes_on(state: _Moving) -> Bool[Any, ""]:
+        return (state.moved.correlation > goal.correlation) & (state.spent < goal.budget)
+
+    def step(state: _Moving) -> _Moving:
+        before, tuning, _ = state.moved
+        settings = _next_settings(tuning, state.needs_gibbs)
+        trial = kernels.propose(key, before.position, density, settings, level.allowance)
+        after, scored = _accept(before, trial, density, level)
+        cost = tuning.cost[settings.kernel] + scored
+        tuning = _retuned(tuning, settings, trial, _gains(before, after), cost)
+        # Only the mixtures' steps change discrete coordinates, so they get every other turn.
+        needs_gibbs = (settings.kernel == LEVEL_SET) & density.stepped.any()
+        moved = Moved(after, tuning, _correlation(points, after, level))
+        return _Moving(moved, state.spent + cost, needs_gibbs)
+
+    with jax.default_matmul_precision("highest"):
+        return while_loop(goes_on, step, _Moving(Moved(points, tuning, 1.0), 0.0, False)).moved
 
 
-def _correlation(before: Float[np.ndarray, "n d"], after: Float[np.ndarray, "n d"]) -> float:
-    """Averaged over the coordinates, or the share of particles that are stuck if that is more."""
-    stuck = (before == after).all(1).mean()
-    before, after = before - before.mean(0), after - after.mean(0)
-    correlation = (before * after).mean(0) / (before.std(0) * after.std(0) + 1e-30)
-    return float(max(correlation.mean(), stuck))
+def preferred_kernel(tuning: Tuning, needs_gibbs: Bool[Any, ""] = False) -> Int[Any, ""]:
+    """The one with the highest rate of gain, as measured or at best."""
+    xp = numerics()
+    barred = needs_gibbs & (xp.arange(len(tuning.rate)) == LEVEL_SET)
+    return xp.where(barred, 0, xp.minimum(tuning.rate, BEST_GAIN / tuning.cost)).argmax()
 
 
-def _locally(function: Callable[..., Any], *arguments: Any, rng: np.random.Generator) -> Any:
-    """Work too light to be worth sharing among hosts."""
-    with on_this_host():
-        return batch_map(function, *arguments, chunk=CHUNK, key=next_key(rng))
+def _next_settings(tuning: Tuning, needs_gibbs: Bool[Any, ""]) -> Settings:
+    kernel = preferred_kernel(tuning, needs_gibbs)
+    return Settings(
+        tuning.steps.sum(), kernel, tuning.step_size[kernel], tuning.fresh_share[kernel]
+    )
 
 
-def _propose(
-    particle: tuple[Array, Array],
-    key: PRNGKeyArray,
-    mixtures: Mixture,
-    tuning: Float[Array, " 2"],
-    stepped: tuple[bool, ...],
-) -> tuple[Proposal, Bool[Array, " 2"]]:
-    """A proposal, and whether it is a local step or a fresh draw. A Gibbs move is neither."""
-    (position, side), (step, fresh_share) = particle, tuning
-    kind, proposing, gibbs = jax.random.split(key, 3)
-    coin, jitter = jax.random.uniform(kind, (2,), step.dtype)
-    fresh, stride = coin < fresh_share, jnp.minimum(step * 2 ** (2 * jitter - 1), 1)
-    both = jax.vmap(lambda mixture: mixture.propose(proposing, position, stride, fresh))(mixtures)
-    proposal = both[0][side], both[1][side]
-    proposal, kept = or_redraw(gibbs, position, proposal, np.array(stepped))
-    return proposal, jnp.array([~fresh, fresh]) & kept
+def _accept(now: Point, trial: Trial, density: Density, level: Level) -> tuple[Point, Any]:
+    """The particles after the Metropolis test, and the share whose likelihood it had to know."""
+    log_prior, violation = density.priors(trial.position)
+
+    def passes(log_likelihood: Any) -> Bool[Any, " n"]:
+        rise = log_prior - now.log_prior + level.power * (log_likelihood - now.log_likelihood)
+        within = (violation <= level.allowance) & (log_likelihood >= level.floor)
+        return within & (rise > trial.threshold)
+
+    hopeful = passes(density.highest_log_likelihood)
+    proposed = density.points(trial.position, only=hopeful)
+    return where_rows(hopeful & passes(proposed.log_likelihood), proposed, now), hopeful.mean()
 
 
-def _accept(
-    trial: tuple[Point, Point, Array], key: PRNGKeyArray, level: Float[Array, " 2"]
-) -> tuple[Point, Bool[Array, ""]]:
-    power, floor = level
+def _gains(before: Point, after: Point) -> Float[Any, " n"]:
+    old, new = to_cube(before.position), to_cube(after.position)
+    return (new - old) ** 2 @ (1 / (old.var(0) + new.var(0) + TINY)) / old.shape[1]
 
-    def log_target(point: Point) -> Array:
-        return jnp.where(point.log_likelihood >= floor, point.log_density(power), -jnp.inf)
 
-    return accept(key, *trial, log_target)
+def _retuned(
+    tuning: Tuning, settings: Settings, trial: Trial, gains: Float[Any, " n"], cost: Any
+) -> Tuning:
+    """Shift the kernel's step size, and its share of fresh draws, toward what gained more."""
+    xp = numerics()
+
+    def mean(values: Any, weights: Any) -> Any:
+        return (values * weights).sum() / (weights.sum() + TINY)
+
+    shift = mean(trial.jitter, gains * trial.local)
+    shortfall = (mean(gains > 0, trial.local) / LEAST_ACCEPTANCE - 1) / 2
+    shift = xp.where(shortfall < 0, xp.minimum(shift, shortfall), shift)
+    step_size = xp.clip(settings.step_size * JITTER ** (LEARNING_RATE * shift), LEAST_STEP, 1)
+    local, fresh = mean(gains, trial.local), mean(gains, trial.fresh)
+    fresh_share = xp.clip(fresh**2 / (fresh**2 + local**2 + TINY), *FRESH_SHARES)
+    used = xp.arange(len(tuning.steps)) == settings.kernel
+    return Tuning(
+        xp.where(used, step_size, tuning.step_size).astype(gains.dtype),
+        xp.where(used, fresh_share, tuning.fresh_share).astype(gains.dtype),
+        xp.where(used, gains.mean() / cost + LEAST_RATE, OPTIMISM * tuning.rate),
+        tuning.cost,
+        tuning.steps + used,
+    )
+
+
+def _correlation(before: Point, after: Point, level: Level) -> Float[Any, ""]:
+    """That of the coordinates on average, or of the log-likelihood, or the share that is stuck."""
+    xp = numerics()
+
+    def correlations(first: Any, second: Any) -> Any:
+        first, second = first - first.mean(0), second - second.mean(0)
+        return (first * second).mean(0) / (first.std(0) * second.std(0) + TINY)
+
+    def depth(points: Point) -> Any:
+        # The logarithm keeps a few very unlikely particles from deciding.
+        values = level.power * points.log_likelihood
+        return xp.log1p(values.max() - values)
+
+    positions = correlations(to_cube(before.position), to_cube(after.position))
+    stuck = (before.position == after.position).all(1).mean()
+    return xp.array([positions.mean(), correlations(depth(before), depth(after)), stuck]).max()

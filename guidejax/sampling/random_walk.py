@@ -26,7 +26,8 @@ class RandomWalk(Chains):
 
     points: ClassVar[int] = 32
     group: ClassVar[int] = 32
-    chains: int = 64
+    cpu_chains: ClassVar[int] = 64
+    chains: int | None = None
     warmup: int = 80
     draws: int = 100
     thin: int = 16
@@ -78,7 +79,8 @@ def _step(
     noise, gibbs, accepting = jax.random.split(key, 3)
     kick = root @ jax.random.normal(noise, point.position.shape, root.dtype)
     proposal = point.position + kick, jnp.zeros((), root.dtype)
-    proposal, kept = or_redraw(gibbs, point.position, proposal, density.stepped)
+    luck = jax.random.uniform(gibbs, (3,), root.dtype)
+    proposal, kept = or_redraw(luck, point.position, proposal, density.stepped)
     point, accepted = metropolis(accepting, point, proposal, density)
     return point, kept * (accepted - ACCEPTANCE)
 

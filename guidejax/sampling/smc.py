@@ -1,76 +1,185 @@
 """Adaptive tempered sequential Monte Carlo."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from blackjax.smc.ess import ess_solver
-from blackjax.smc.solver import dichotomy
-from jaxtyping import Array, Float, PRNGKeyArray
-from scipy.special import logsumexp, softmax
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from guidejax.errors import require_count
-from guidejax.runtime.compiling import jit
+from guidejax.runtime.control import numerics, repeat, special, while_loop
 from guidejax.runtime.progress import progress
-from guidejax.runtime.seeds import generator, next_key
-from guidejax.sampling.base import Density, Draws, Sampler
-from guidejax.sampling.population import Tuning, move, resample
+from guidejax.runtime.seeds import split, uniform
+from guidejax.sampling.base import Density, Draws, Point, Sampler
+from guidejax.sampling.coordinates import to_cube
+from guidejax.sampling.kernels import LEVEL_SET, density_operations
+from guidejax.sampling.population import Goal, Level, Moved, Tuning, move, preferred_kernel
 
-KEPT = 0.35  # The share of particles that stay effective at each stage.
-BLOCKS = 8
+CHAINS = 8
+BLOCKS = 2 * CHAINS  # R-hat splits each chain in two.
+LEAST_RISE, BISECTIONS = 1e-20, 12  # Of the search for a stage's power, on a logarithmic scale.
+PARTICLES = 512, 2048  # The fewest and the most by default.
+STEP_OPERATIONS = 2e9  # What scoring all of them may cost: about a tenth of a second of one core.
+BASE_MOVES = 24
+STALLED = 0.999  # An allowance that shrinks by less has met a violation that no design avoids.
+RULED_OUT = -1e30  # A log-likelihood that stands in for −inf, which would make the weights NaN.
+LEAST_INSIDE = 0.2  # With a smaller share within the constraints, a stage first closes in on them.
+
+
+class Pace(NamedTuple):
+    """The share of particles that a stage keeps effective, and the correlation that it leaves."""
+
+    kept: float
+    correlation: float
+    last_correlation: float
+
+
+BRISK, CAREFUL = Pace(0.35, 0.55, 0.25), Pace(0.65, 0.4, 0.15)
+# The pace turns careful when blocks of relatives differ as much as if the particles were only so
+# many independent ones. R-hat would pass 1.05 at about 160. On a thin sheet no move can jump
+# between regions, so nothing that is lost there is regained, and care starts sooner.
+LEAST_INDEPENDENT, LEAST_INDEPENDENT_ON_A_SHEET = 250, 700
+MOST_INDEPENDENT_SHARE = 0.35  # Of the particles. Even a good stage may leave no more.
+
+
+class _Stage(NamedTuple):
+    moved: Moved
+    level: Level
+    log_evidence: Float[Any, ""]
+    count: Int[Any, ""]
+    stalled: Bool[Any, ""]
 
 
 class SMC(Sampler):
     """Carries particles from the prior to the posterior, so separate regions keep their weights.
 
-    An easy target takes one stage. Proposals come from a mixture fitted to the particles.
+    Each stage raises the likelihood's power, resamples, and moves the particles. An easy target
+    takes one stage.
 
     Args:
-        particles: Also the number of draws.
-        moves: The most Metropolis steps in a stage. By default it grows with the dimension.
+        particles: Also the number of draws. It is rounded down to a multiple of 16. By default
+            it is 2,048, or as few as 512 where the likelihood is dear.
+        moves: The most that a stage may spend on a particle, in likelihoods. The last stage may
+            spend twice that. By default it grows with the dimension.
         stages: The most stages.
     """
 
     points: ClassVar[int] = 32
-    particles: int = 2048
+    regions: ClassVar[int] = 1
+    traceable: ClassVar[bool] = True
+    particles: int | None = None
     moves: int | None = None
-    stages: int = 40
+    stages: int = 60
 
     def __check_init__(self) -> None:
-        require_count("particles", self.particles, 8 * BLOCKS, 2**22)
+        require_count(
+            "particles",
+            PARTICLES[0] if self.particles is None else self.particles,
+            4 * BLOCKS,
+            2**22,
+        )
         require_count("moves", 1 if self.moves is None else self.moves)
         require_count("stages", self.stages)
 
-    def sample(self, density: Density, starts: np.ndarray, key: PRNGKeyArray) -> Draws:
+    def sample(self, density: Density, starts: Any, key: PRNGKeyArray) -> Draws:
         # The starts are left out: unweighted, they would bias the regions' weights.
-        rng = generator(key)
-        points = density.points(density.initial(next_key(rng), self.particles))
-        moves = self.moves or 24 + starts.shape[1]
-        power, tuning, log_evidence, stage = 0.0, Tuning(), 0.0, 0
-        with progress("Sampling", 1) as advance:
-            while power < 1:
-                stage += 1
-                values = np.where(points.violation == 0, points.log_likelihood, -1e30)
-                step = float(_next_step(values - values.max(), 1 - power))
-                last = stage == self.stages or step > 0.999 * (1 - power)
-                step = 1 - power if last else max(step, 1e-18)
-                power = 1.0 if last else power + step
-                log_evidence += logsumexp(step * values.astype(float)) - np.log(len(values))
-                points = resample(points, softmax(step * values.astype(float)), rng)
-                effort = (
-                    {"moves": 2 * moves, "memory": 0.2} if last else {"moves": moves, "memory": 0.5}
-                )
-                points, tuning, left = move(points, density, rng, tuning, power=power, **effort)
-                advance(step)
+        drawing, key = split(key, 2)
+        resampling, moving = split(key, 2)
+        particles = (self.particles or _particles_for(density)) // BLOCKS * BLOCKS
+        points = density.points(density.initial(drawing, particles))
+        moves = self.moves or BASE_MOVES + points.position.shape[1]
+
+        def advance(stage: _Stage) -> _Stage:
+            points, tuning, _ = stage.moved
+            pace, count = _pace(stage.moved), stage.count + 1
+            level, log_weights = _next_level(points, stage.level, pace.kept, count == self.stages)
+            points = points.take(_resample(log_weights, uniform(resampling, count, ())))
+            last = level.power == 1
+            correlation = numerics().where(last, pace.last_correlation, pace.correlation)
+            moved = move(
+                moving, points, density, tuning, level, Goal(correlation, moves * (1 + last))
+            )
+            gained = special().logsumexp(log_weights) - np.log(len(log_weights))
+            stalled = level.allowance > STALLED * stage.level.allowance
+            return _Stage(moved, level, stage.log_evidence + gained, count, stalled)
+
+        def goes_on(stage: _Stage) -> Bool[Any, ""]:
+            return (
+                (stage.level.power < 1)
+                & (stage.count < self.stages)
+                & numerics().logical_not(stage.stalled)
+            )
+
+        first = _Stage(
+            Moved(points, Tuning.first(density), 0.0), Level(0.0, allowance=np.inf), 0.0, 0, False
+        )
+        with progress("Sampling", None):
+            end = while_loop(goes_on, advance, first)
+        points, tuning, correlation = end.moved
+        statistics = {
+            "stages": end.count,
+            "log_evidence": end.log_evidence,
+            "correlation": correlation,
+            "moves": tuning.steps.sum(),
+            "level_set_moves": tuning.steps[LEVEL_SET],
+        }
         # Relatives lie side by side, so blocks of particles stand in for independent chains.
-        positions = points.position[: self.particles // BLOCKS * BLOCKS]
-        statistics = {"stages": stage, "log_evidence": float(log_evidence), "memory": left}
-        return Draws(positions.reshape(BLOCKS, -1, positions.shape[1]), 0, statistics)
+        chains = points.position.reshape(CHAINS, -1, points.position.shape[1])
+        return Draws(chains, 0, statistics, points)
 
 
-@jit
-def _next_step(log_likelihoods: Float[Array, " n"], most: float) -> Float[Array, ""]:
-    # Centred values can still be huge, so the search is given room to halve its way down.
-    def solver(*arguments: object) -> Array:
-        return dichotomy(*arguments, eps=1e-2, max_iter=80)
+def _particles_for(density: Density) -> int:
+    """The power of two nearest to what `STEP_OPERATIONS` pays for, within `PARTICLES`."""
+    affordable = STEP_OPERATIONS / max(density_operations(density)[0], 1)
+    return 2 ** round(np.log2(np.clip(affordable, *PARTICLES)))
 
-    return ess_solver(lambda values: values, log_likelihoods, KEPT, most, solver)
+
+def _pace(moved: Moved) -> Pace:
+    """Careful once the particles keep something that moves do not change, such as their region."""
+    xp, cube = numerics(), to_cube(moved.points.position)
+    on_a_sheet = preferred_kernel(moved.tuning) == LEVEL_SET
+    least = xp.where(on_a_sheet, LEAST_INDEPENDENT_ON_A_SHEET, LEAST_INDEPENDENT)
+    least = xp.minimum(least, MOST_INDEPENDENT_SHARE * len(cube))
+    between = cube.reshape(BLOCKS, -1, cube.shape[1]).mean(1).var(0, ddof=1)
+    careful = (between / BLOCKS > cube.var(0) / least).any()
+    return Pace(*xp.where(careful, np.array(CAREFUL), np.array(BRISK)))
+
+
+def _next_level(
+    points: Point, level: Level, kept: Any, final: Any
+) -> tuple[Level, Float[Any, " n"]]:
+    """The next level, and the log weights that carry the particles to it.
+
+    While few particles meet the constraints, their allowance shrinks (subset simulation). Then the
+    power rises, by as much as leaves the share `kept` of them effective.
+    """
+    xp = numerics()
+    allowance = xp.sort(points.violation)[int(LEAST_INSIDE * len(points.violation))]
+    # Where many particles tie at the last allowance, the next is the worst of the others.
+    better = xp.where(points.violation < level.allowance, points.violation, -1).max()
+    allowance = xp.where(better >= 0, xp.minimum(allowance, better), allowance)
+    inside = points.violation <= allowance
+    values = xp.where(inside, xp.fmax(points.log_likelihood, RULED_OUT), RULED_OUT)
+    wanted = kept * (values > RULED_OUT).sum()
+
+    def keeps_enough(rise: Any) -> Bool[Any, ""]:
+        weights = xp.exp(rise * (values - values.max()))
+        return weights.sum() ** 2 >= wanted * (weights**2).sum()
+
+    def bisect(_: Any, bounds: tuple[Any, Any]) -> tuple[Any, Any]:
+        middle = xp.sqrt(bounds[0]) * xp.sqrt(bounds[1])
+        fits = keeps_enough(middle)
+        return xp.where(fits, middle, bounds[0]), xp.where(fits, bounds[1], middle)
+
+    rest = 1 - level.power
+    rise, _ = repeat(BISECTIONS, bisect, (LEAST_RISE, rest))
+    power = xp.where(final | keeps_enough(rest), 1, level.power + rise)
+    power = xp.where(allowance > 0, level.power, power).astype(values.dtype)
+    log_weights = xp.where(inside, (power - level.power) * values, -np.inf)
+    return Level(power, allowance=allowance), log_weights
+
+
+def _resample(log_weights: Float[Any, " n"], luck: Float[Any, ""]) -> Int[Any, " n"]:
+    """Systematic resampling, which leaves relatives side by side."""
+    xp, count = numerics(), len(log_weights)
+    totals = xp.exp(log_weights - log_weights.max()).cumsum()
+    return xp.searchsorted(totals / totals[-1], (xp.arange(count) + luck) / count)

@@ -1,6 +1,7 @@
 """A bounded L-BFGS-B ascent on the unit cube."""
 
 import warnings
+from collections.abc import Callable
 from functools import cache
 from threading import Lock
 from types import ModuleType
@@ -11,7 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from guidejax.runtime.batching import batch_map
-from guidejax.search.pso import MARGIN, Objective
+from guidejax.search.pso import MARGIN
+
+Objective = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
 _importing = Lock()  # All threads share the warning filters.
 

@@ -1,23 +1,15 @@
 """Particle swarm optimisation, with the constants of Sec. 4.4."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from guidejax.errors import require_count
-from guidejax.runtime.batching import batch_map
-from guidejax.runtime.compiling import jit
+from guidejax.runtime.control import numerics
+from guidejax.runtime.seeds import uniform
 
-CHUNK = 64
 MARGIN = 1e-5  # Off the cube's faces, where a bijection to free coordinates is infinite.
-
-Objective = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
 
 class Swarm(NamedTuple):
@@ -34,8 +26,8 @@ class PSO(eqx.Module):
     Args:
         particles: In each swarm.
         swarms: Separate swarms settle in separate regions.
-        iterations: The most; a support search stops as soon as it succeeds.
-        polish: The most L-BFGS-B iterations from each swarm's best, if the swarms fall short.
+        iterations: The most. A support search flies them only where its descents fall short.
+        polish: The most L-BFGS-B iterations from the best points, before a target is refused.
     """
 
     particles: int = 80
@@ -54,50 +46,27 @@ class PSO(eqx.Module):
 
     def start(self, positions: Float[Any, "n d"], values: Float[Any, " n"]) -> Swarm:
         """Deal scored points of the cube out to the swarms in turn."""
-        return _start(positions, values, self.swarms)
+        best = positions.reshape(self.particles, self.swarms, -1).swapaxes(0, 1)
+        best = best.clip(MARGIN, 1 - MARGIN)
+        velocity = (numerics().roll(best, 1, axis=1) - best) / 4
+        position = (best + velocity).clip(MARGIN, 1 - MARGIN)
+        return Swarm(position, velocity, best, values.reshape(self.particles, self.swarms).T, 0)
 
     def fly(self, swarm: Swarm, values: Float[Any, " n"], key: PRNGKeyArray) -> Swarm:
-        """One iteration, given the objective's `values` at the swarm's present positions."""
-        return _fly(swarm, values, key, (self.inertia, self.cognitive, self.social))
+        """One iteration, given the values to maximise at the swarm's present positions x.
 
-    def maximise(
-        self, objective: Objective, starts: Float[np.ndarray, "n d"], key: PRNGKeyArray
-    ) -> Iterator[Swarm]:
-        """Yield the swarms at each iteration. `objective` is a pytree, and −inf where barred."""
-        swarm = self.start(starts, np.full(len(starts), -np.inf))
-        for _ in range(self.iterations):
-            positions = np.reshape(np.asarray(swarm.position), starts.shape)
-            swarm = self.fly(swarm, batch_map(_value, positions, objective, chunk=CHUNK), key)
-            yield swarm
-
-
-def _value(position: Float[Array, " d"], objective: Objective) -> Float[Array, ""]:
-    return objective(position)
-
-
-@partial(jit, static_argnums=2)
-def _start(positions: Float[Array, "n d"], values: Float[Array, " n"], swarms: int) -> Swarm:
-    best = positions.reshape(-1, swarms, positions.shape[1]).swapaxes(0, 1).clip(MARGIN, 1 - MARGIN)
-    velocity = (jnp.roll(best, 1, axis=1) - best) / 4
-    return Swarm(best, velocity, best, values.reshape(-1, swarms).T, jnp.zeros((), int))
-
-
-@jit
-def _fly(
-    swarm: Swarm, values: Float[Array, " n"], key: PRNGKeyArray, constants: tuple[Array, ...]
-) -> Swarm:
-    """v ← inertia v + cognitive r₁ (own best − x) + social r₂ (swarm's best − x); x ← x + v."""
-    inertia, cognitive, social = constants
-    position, values = swarm.position, values.reshape(swarm.best_value.shape)
-    best = jnp.where((values > swarm.best_value)[..., None], position, swarm.best)
-    best_value = jnp.fmax(values, swarm.best_value)
-    leader = jnp.take_along_axis(best, best_value.argmax(1)[:, None, None], axis=1)
-    key = jax.random.fold_in(key, swarm.iteration)
-    pulls = jax.random.uniform(key, (2, *position.shape), position.dtype)
-    velocity = (
-        inertia * swarm.velocity
-        + cognitive * pulls[0] * (best - position)
-        + social * pulls[1] * (leader - position)
-    )
-    moved = jnp.clip(position + velocity, MARGIN, 1 - MARGIN)
-    return Swarm(moved, moved - position, best, best_value, swarm.iteration + 1)
+        v ← inertia v + cognitive r₁ (own best − x) + social r₂ (swarm's best − x), and x ← x + v,
+        for uniform r₁ and r₂.
+        """
+        xp, position, values = numerics(), swarm.position, values.reshape(swarm.best_value.shape)
+        best = xp.where((values > swarm.best_value)[..., None], position, swarm.best)
+        best_value = xp.fmax(values, swarm.best_value)
+        leader = best[xp.arange(self.swarms), best_value.argmax(1)][:, None]
+        pulls = uniform(key, swarm.iteration, (2, *position.shape))
+        velocity = (
+            self.inertia * swarm.velocity
+            + self.cognitive * pulls[0] * (best - position)
+            + self.social * pulls[1] * (leader - position)
+        )
+        moved = (position + velocity).clip(MARGIN, 1 - MARGIN)
+        return Swarm(moved, moved - position, best, best_value, swarm.iteration + 1)

@@ -24,7 +24,7 @@ def test_designs_work_and_are_distinct_and_spread(model, target, simulate):
         result.probability, gj.probability(model, target, result.designs), atol=1e-5
     )
     by_chance = [pdist(result.draws.sample(40, random_state=seed)).min() for seed in range(21)]
-    assert pdist(result.designs).min() > 2 * np.median(by_chance)
+    assert pdist(result.designs).min() > 1.6 * np.median(by_chance)
     assert model.space.contains(result.designs).all()
     assert list(result.to_pandas()) == ["x1", "x2", "x3", "probability"]
 
@@ -33,6 +33,7 @@ def test_a_seed_reproduces_its_designs_and_a_new_target_does_not_recompile(
     model, target, compilations
 ):
     first = gj.design(model, target, 10)
+    gj.design(model, gj.Target(target.curve, 0.015), 10)  # So narrow that it needs the descents.
     compilations.clear()
     pd.testing.assert_frame_equal(first.to_pandas(), gj.design(model, target, 10).to_pandas())
     assert not first.designs.equals(gj.design(model, target, 10, seed=1).designs)

@@ -1,13 +1,17 @@
 """Every sampler against posteriors that are known by quadrature."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from jax.scipy.special import ndtri
+from scipy import special, stats
 from scipy.special import ndtr
 
 import guidejax as gj
 from guidejax.sampling.base import Draws
+from guidejax.sampling.population import Goal, Level, Tuning, move
 
 SAMPLERS = [gj.SMC(), gj.RandomWalk(), gj.HMC(), gj.NUTS()]
 NOISE = 0.08
@@ -73,6 +77,56 @@ def test_smc_weighs_two_separate_regions():
     area = 2 * (0.3**2 + NOISE**2) / 20 * (1 / 40 + 1 / 10)
     assert result.diagnostics["log_evidence"] == pytest.approx(np.log(area / 4), abs=0.25)
     assert 0 < (result.designs.a < 0).mean() < 1
+
+
+def test_smc_weighs_two_thin_curved_regions_in_32_dimensions():
+    """Half of the normal coordinates lie on a sphere, and the others on either of two."""
+
+    def misses(first, second):
+        return 10 * (first - 3), 5 * (second - 3) * (second - 4.5)
+
+    def curve(x):
+        radii = jnp.linalg.norm(ndtri(x.clip(1e-6, 1 - 1e-6)).reshape(2, 16), axis=1)
+        return jnp.stack(misses(*radii)), jnp.eye(2) * NOISE**2
+
+    model = gj.Model.from_function(curve, gj.Space({f"x{i}": (0, 1) for i in range(32)}), [0, 1])
+    posterior = gj.posterior(model, gj.Target([0, 0], 0.1), points=1)
+    draws = gj.SMC(1024).sample(posterior, None, jax.random.key(0))
+    normal = special.ndtri(special.expit(draws.points.position)).reshape(-1, 2, 16)
+    (first, second), radius = np.linalg.norm(normal, axis=2).T, np.linspace(2, 6, 40_001)
+    masses = [
+        likelihood(miss, -0.1, 0.1) * stats.chi(16).pdf(radius) for miss in misses(radius, radius)
+    ]
+    inner = masses[1][radius < 3.75].sum() / masses[1].sum()
+    assert 0.2 < inner < 0.4
+    assert (second < 3.75).mean() == pytest.approx(inner, abs=0.07)
+    assert first.std() == pytest.approx(np.cov(radius, aweights=masses[0]) ** 0.5, rel=0.1)
+    evidence = np.prod([np.trapezoid(mass, radius) for mass in masses])
+    assert draws.statistics["log_evidence"] == pytest.approx(np.log(evidence), abs=0.3)
+    assert abs(normal.mean(0)).max() < 0.15
+    assert draws.statistics["level_set_moves"] > 0
+
+
+def test_the_level_set_move_alone_keeps_a_constrained_one_sided_mixed_posterior():
+    def curve(a, b, metal):
+        return a**2 + b + 0.3 * metal
+
+    space = gj.Space({"a": (0, 1), "b": (0, 1), "metal": ["Au", "Ag"]}, ["b < a"])
+    posterior = gj.posterior(known(curve, space), gj.Target.between([-np.inf], [0.7]), points=1)
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    a, b, metal = (cube := rng.random((60_000, 3))).T
+    exact = cube[rng.random(len(cube)) < (b < a) * likelihood(curve(a, b, metal > 0.5), -9, 0.7)]
+    start = posterior.points(special.logit(exact[:2048]))
+    points, tuning = start, Tuning.first(posterior)
+    for _ in range(8):
+        tuning = tuning._replace(rate=np.array([0, 0, 1.0]))
+        points, tuning, _ = move(key, points, posterior, tuning, Level(1.0), Goal(0, 1e-9))
+    assert tuning.steps.tolist() == [0, 0, 8]
+    moved = special.expit(points.position)
+    np.testing.assert_array_equal(points.position[:, 2], start.position[:, 2])
+    assert abs(np.corrcoef(moved[:, 0], exact[:2048, 0])[0, 1]) < 0.3
+    for column in range(2):
+        assert stats.ks_2samp(moved[:, column], exact[2048:, column]).pvalue > 0.001
 
 
 def test_a_users_own_sampler_runs_and_poor_mixing_is_reported():

@@ -20,7 +20,11 @@ STARTS = np.random.default_rng(0).random((320, 3))
 
 
 def test_every_swarm_finds_the_allowed_maximum():
-    *_, swarms = gj.PSO().maximise(Bowl(np.array([0.9, 0.3, 1.5]), 0.5), STARTS, jax.random.key(0))
+    search, key = gj.PSO(), jax.random.key(0)
+    values = jax.jit(jax.vmap(lambda x: Bowl(np.array([0.9, 0.3, 1.5]), 0.5)(x)))
+    swarms = search.start(STARTS, np.asarray(values(STARTS)))
+    for _ in range(search.iterations):
+        swarms = search.fly(swarms, np.asarray(values(swarms.position.reshape(-1, 3))), key)
     leaders = swarms.best[np.arange(4), swarms.best_value.argmax(1)]
     np.testing.assert_allclose(leaders, np.tile([0.5, 0.3, 1], (4, 1)), atol=0.02)
     assert (leaders[:, 0] < 0.5).all()
