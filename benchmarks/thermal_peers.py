@@ -15,33 +15,34 @@ ALMOST_NOTHING = 1e-10
 
 
 @cache
-def _skfem_basis(rows, columns):
+def _skfem_basis(*shape):
     import skfem
 
-    mesh = skfem.MeshQuad.init_tensor(np.arange(columns + 1.0), np.arange(rows + 1.0))
-    return skfem.Basis(mesh, skfem.ElementQuad1(), intorder=2)
+    lines = [np.arange(side + 1.0) for side in shape[::-1]]
+    if len(shape) == 2:
+        return skfem.Basis(skfem.MeshQuad.init_tensor(*lines), skfem.ElementQuad1(), intorder=2)
+    return skfem.Basis(skfem.MeshHex.init_tensor(*lines), skfem.ElementHex1(), intorder=2)
 
 
 def scikit_fem(image, pore_conductivity=0.0):
-    """The mesh is kept between images, one matrix serves both directions, pores have no nodes."""
+    """The mesh is kept between images, one matrix serves every direction, pores have no nodes."""
     import skfem
     from skfem.helpers import dot, grad
 
     basis = _skfem_basis(*image.shape)
-    mesh, sides = basis.mesh, image.shape[::-1]
-    x, y = mesh.p[:, mesh.t].mean(1).astype(int)
-    local = np.where(image[y, x], 1, pore_conductivity)
+    mesh = basis.mesh
+    local = np.where(image.T[tuple(mesh.p[:, mesh.t].mean(1).astype(int))], 1, pore_conductivity)
     form = skfem.BilinearForm(lambda u, v, w: w.k * dot(grad(u), grad(v)))
     matrix = form.assemble(basis, k=np.maximum(local, ALMOST_NOTHING)[:, None])
     used = np.unique(mesh.t[:, local > 0])
     solver = skfem.solver_direct_scipy(permc_spec="MMD_AT_PLUS_A")
-    pair = []
-    for position, length, width in zip(mesh.p, sides, sides[::-1], strict=True):
+    values = []
+    for position, length in zip(mesh.p, image.shape[::-1], strict=True):
         free = used[(position[used] > 0) & (position[used] < length)]
         system = skfem.condense(matrix, x=(position == 0).astype(float), I=free)
         temperature = skfem.solve(*system, solver=solver)
-        pair.append(temperature @ matrix @ temperature * length / width)
-    return pair
+        values.append(temperature @ matrix @ temperature * length**2 / image.size)
+    return values
 
 
 @cache
@@ -109,6 +110,29 @@ def taufactor(image):
     return [float(solver.D_eff[0]) for solver in solvers]
 
 
+def taufactor_progress(volume, every=20, criterion=1e-4):
+    """For each direction, the CPU seconds and the estimate after every few iterations.
+
+    It runs until TauFactor's own measure of error meets the criterion. The checks are not timed.
+    """
+    from taufactor import Solver
+
+    directions = []
+    for axis in (2, 1, 0):
+        start = time.process_time()
+        solver = Solver(np.moveaxis(volume, axis, 0).astype(np.uint8, order="C"), device="cpu")
+        solver.check_convergence = lambda *_: False
+        seconds, trace, error = time.process_time() - start, [], np.inf
+        while error > criterion and solver.iter < 5_000:
+            start = time.process_time()
+            solver.solve(iter_limit=solver.iter + every, verbose=False)
+            seconds += time.process_time() - start
+            error = solver.compute_metrics()[1][0]
+            trace.append((seconds, float(solver.D_eff[0])))
+        directions.append(trace)
+    return directions
+
+
 # Each peer's solver, and the set-up that it reuses between images, which is not timed.
 PEERS = {
     "scikit-fem": (scikit_fem, _skfem_basis),
@@ -125,12 +149,15 @@ PEERS = {
 
 
 def main(peer, path):
+    if peer == "taufactor-progress":
+        print(json.dumps(taufactor_progress(np.load(path))))
+        return
     images, (solve, prepare) = np.load(path), PEERS[peer]
     solve(np.ones((8, 8), bool))
     prepare(*images.shape[1:])
-    start = time.perf_counter()
+    start = time.process_time()
     pairs = [solve(image) for image in images]
-    print(json.dumps({"seconds": time.perf_counter() - start, "pairs": pairs}))
+    print(json.dumps({"seconds": time.process_time() - start, "pairs": pairs}))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Users' PNG and TIFF files, as arrays in which true is solid."""
+"""Users' images and volumes, as arrays in which true is solid."""
 
 import re
 import warnings
@@ -31,6 +31,7 @@ _COMPARISONS = {">": np.greater, ">=": np.greater_equal, "<": np.less, "<=": np.
 
 Solid = str | float | Iterable[str | float] | None
 Mask = Bool[np.ndarray, "rows columns"]
+Volume = Bool[np.ndarray, "slices rows columns"]
 
 
 def read_image(path: FilePath, solid: Solid = None) -> Mask:
@@ -50,10 +51,53 @@ def read_image(path: FilePath, solid: Solid = None) -> Mask:
 
 def read_images(sources: FilePath | Iterable[FilePath], solid: Solid = None) -> dict[str, Mask]:
     """Every page of some files, and of the images in some folders, by name. See `read_image`."""
-    sources = [sources] if isinstance(sources, str | PathLike) else sources
+    files = [file for source in _paths(sources) for file in _files(source)]
+    return {name: mask for pages in _read(files, solid).values() for name, mask in pages.items()}
+
+
+def read_volume(path: FilePath, solid: Solid = None) -> Volume:
+    """One segmented volume `(z, y, x)`: a TIFF stack, a `.npy` file or a folder of slices.
+
+    Slices are in the order of the numbers in their names. `solid` is as in `read_image`.
+    """
+    volumes = read_volumes([path], solid)
+    if len(volumes) > 1:
+        raise InputError(f"{path} holds {len(volumes)} volumes. Name one of them.")
+    return next(iter(volumes.values()))
+
+
+def read_volumes(sources: FilePath | Iterable[FilePath], solid: Solid = None) -> dict[str, Volume]:
+    """Volumes by name. A folder holds either the slices of one, or stacks that are each one."""
+    volumes: dict[str, Volume] = {}
+    for source in _paths(sources):
+        files = _read(sorted(_files(source), key=_numbered), solid)
+        for file in files:
+            _require_one_stack(file)
+        if all(len(pages) > 1 for pages in files.values()):
+            volumes |= {str(file): _stacked(pages) for file, pages in files.items()}
+        elif any(len(pages) > 1 for pages in files.values()):
+            raise InputError(f"{source} holds both stacks and single slices. Name the stacks.")
+        elif len(files) == 1:
+            raise InputError(
+                f"{source} holds one image, and not a volume. Give a TIFF stack, a .npy file of "
+                "three axes, or the folder that holds the slices."
+            )
+        else:
+            slices = {name: mask for pages in files.values() for name, mask in pages.items()}
+            volumes[str(source)] = _stacked(slices)
+    return volumes
+
+
+def _paths(sources: FilePath | Iterable[FilePath]) -> list[Path]:
+    return list(map(Path, [sources] if isinstance(sources, str | PathLike) else sources))
+
+
+def _read(files: list[Path], solid: Solid) -> dict[Path, dict[str, Mask]]:
+    """Each file's pages, by name."""
     labels = _parse(solid)
-    unseen, images, first = set(labels), {}, None
-    for path in (file for source in sources for file in _files(Path(source))):
+    unseen, first = set(labels), None
+    images: dict[Path, dict[str, Mask]] = {path: {} for path in files}
+    for path in images:
         for name, page in _pages(path):
             first = first or (name, page)
             if page.is_shown_inverted and {"white", "black"} & set(labels):
@@ -64,13 +108,40 @@ def read_images(sources: FilePath | Iterable[FilePath], solid: Solid = None) -> 
                 )
             masks = {label: page.select(label) for label in labels or [_default(name, page)]}
             unseen -= {label for label, mask in masks.items() if mask.any()}
-            images[name] = np.any(list(masks.values()), 0)
+            images[path][name] = np.any(list(masks.values()), 0)
     if unseen and first:
         name, page = first
         raise InputError(
             f"No pixel is {' or '.join(sorted(unseen))}. {name} has {page.describe()}."
         )
     return images
+
+
+def _numbered(path: Path) -> list[int | str]:
+    """A key by which slice-2 comes before slice-10."""
+    parts = re.split(r"([0-9]+)", path.name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _stacked(slices: dict[str, Mask]) -> Volume:
+    first, shape = next((name, mask.shape) for name, mask in slices.items())
+    for name, mask in slices.items():
+        if mask.shape != shape:
+            raise InputError(f"{name} and {first} differ in size, so they are not one volume.")
+    return np.stack(list(slices.values()))
+
+
+def _require_one_stack(path: Path) -> None:
+    """The pages of a TIFF with channels or times would interleave as if they were slices."""
+    if not _is_tiff(path):
+        return
+    with tifffile.TiffFile(path) as tiff:
+        series = tiff.series[0]
+    sides = zip(series.axes, series.shape, strict=True)
+    if sum(side > 1 for axis, side in sides if axis not in "YXS") > 1:
+        raise InputError(
+            f"{path} has the axes {series.axes}, so it holds several stacks. Save one of them."
+        )
 
 
 @dataclass(frozen=True)
@@ -170,16 +241,33 @@ class _Decoded(NamedTuple):
     is_shown_inverted: bool = False
 
 
-def _decode(path: Path) -> list[_Decoded]:
+def _is_tiff(path: Path) -> bool:
     with path.open("rb") as file:
-        is_tiff = file.read(4) in TIFF_SIGNATURES
-    if is_tiff:
+        return file.read(4) in TIFF_SIGNATURES
+
+
+def _decode(path: Path) -> list[_Decoded]:
+    if path.suffix.lower() == ".npy":
+        return _decode_array(path)
+    if _is_tiff(path):
         return _without_thumbnails(_decode_tiff(path))
     with Image.open(path) as image:
         # The further frames of a camera's JPEG are previews.
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         _require_small(path, [image.width * image.height] * frames)
         return [_Decoded(_displayed(image, frame)) for frame in range(frames)]
+
+
+def _decode_array(path: Path) -> list[_Decoded]:
+    array = np.lib.format.open_memmap(path, "r")  # Mapped, so that its size is checked first.
+    if array.dtype.kind not in "buif" or array.ndim not in (2, 3) or array.size == 0:
+        raise InputError(
+            f"{path} holds {array.dtype} of the shape {array.shape}. An image is booleans or "
+            "numbers with two axes, and a volume has three."
+        )
+    planes = array.reshape(-1, *array.shape[-2:])
+    _require_small(path, [planes[0].size] * len(planes))
+    return [_Decoded(plane) for plane in np.array(planes)]
 
 
 def _decode_tiff(path: Path) -> list[_Decoded]:

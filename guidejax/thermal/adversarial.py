@@ -10,31 +10,40 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from guidejax.runtime.compiling import jit
+from guidejax.thermal.conditions import Condition
 from guidejax.thermal.critic import Critic
-from guidejax.thermal.fields import field_conductivity
-from guidejax.thermal.generators import Generator, Layout, build_generator
-from guidejax.thermal.layers import Condition
-from guidejax.thermal.measurement import map_solves
+from guidejax.thermal.fem import map_solves
+from guidejax.thermal.fields import field_properties
+from guidejax.thermal.generators import Architecture, Generator, Layout
 
 BATCH = 32
 CRITIC_STEPS = 3
-PENALTY = 10.0
-# Of each generator batch, this many images also go through the solver, at a loose tolerance.
-SOLVED = 12
-SOLVER_LIMITS = 2e-3, 60
-LEARNING_RATE = 1.5e-3
+GRADIENT_PENALTY = 10.0
+# By dimensions, how many of each generator batch also go through the solver, at a loose tolerance.
+SOLVED = {2: 12, 3: 3}
+SOLVER_TOLERANCE, SOLVER_ITERATIONS = 2e-3, 60
+# Errors are relative to the wanted conductivity, or to this if it is lower.
+LEAST_SCALE = 0.3
+# An error of 0.005 in porosity counts as much as one of 1% in conductivity.
+POROSITY_WEIGHT = 2.0
+# The loss is rounded off below this error, which is about the pixels' own noise.
+SMOOTHED_ERROR = 0.01
+WARM_UP_STEPS = 20
+# The generator that is kept is an average over about this share of the steps so far.
 AVERAGED_SHARE = 0.04
 
+_WARM_UP = optax.linear_schedule(1 / WARM_UP_STEPS, 1, WARM_UP_STEPS - 1)
+_RATE_BY_SHARE_DONE = optax.cosine_decay_schedule(1.5e-3, 1, alpha=0.03)
 # A rare tight packing has a huge gradient; clipping gives every batch the same say.
 _ADAM = optax.flatten(optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(0.5, 0.99)))
 
 
 class Examples(NamedTuple):
-    """The real fields, their conductivities and the running total of their chances."""
+    """Real fields, each with the request that it answers and its measured conductivities."""
 
-    fields: Float[Array, "n size size"]
-    conductivity: Float[Array, "n 2"]
-    cumulative: Float[Array, " n"]
+    fields: Float[Array, "n *sides"]
+    conditions: Condition
+    conductivity: Float[Array, "n d"]
 
 
 class State(NamedTuple):
@@ -48,89 +57,108 @@ class State(NamedTuple):
     step: Int[Array, ""]
 
 
-@partial(jit, static_argnums=(1, 2))
-def initial_state(key: Array, pores: int | None, resolution: int) -> State:
+@partial(jit, static_argnums=1)
+def initial_state(key: Array, architecture: Architecture) -> State:
     """Untrained networks."""
     rngs = nnx.Rngs(key)
-    generator, critic = build_generator(pores, resolution, rngs), Critic(resolution, rngs)
+    generator, critic = architecture.generator(rngs), Critic(architecture, rngs)
     moments = _ADAM.init(generator), _ADAM.init(critic)
     return State(generator, generator, critic, *moments, jnp.int32(0))
 
 
 @partial(jit, static_argnames="physics")
-def train_step(state: State, examples: Examples, key: Array, steps: int, physics: float) -> State:
+def train_step(
+    state: State,
+    examples: Examples,
+    cumulative_chances: Float[Array, " n"],
+    key: Array,
+    steps: int,
+    physics: float,
+) -> State:
     """Update the critic a few times and the generator once. Randomness follows `state.step`."""
     real_key, noise_key, mix_key = jax.random.split(jax.random.fold_in(key, state.step), 3)
-    shape = CRITIC_STEPS + 1, BATCH
-    real, condition = _sample(real_key, examples, shape)
-    noise = jax.random.normal(noise_key, (*shape, state.generator.noise_size), real.dtype)
-    resolution = real.shape[-1]
-    rate = LEARNING_RATE * optax.cosine_decay_schedule(1, 1, alpha=0.03)(state.step / steps)
-    rate = (rate * jnp.minimum((state.step + 1) / 20, 1)).astype(real.dtype)
+    shape, dtype = (CRITIC_STEPS + 1, BATCH), examples.fields.dtype
+    batches = _sample(real_key, examples, cumulative_chances, shape)
+    noise = jax.random.normal(noise_key, (*shape, state.generator.noise_size), dtype)
+    rate = (_WARM_UP(state.step) * _RATE_BY_SHARE_DONE(state.step / steps)).astype(dtype)
 
-    def draw(noise: Array, condition: Condition) -> Array:
-        return state.generator(noise, condition).field(resolution)
+    def update_critic(carry: tuple[Critic, Any], inputs: tuple[Any, ...]) -> tuple[Any, None]:
+        batch, noise, mix = inputs
+        fake = _fields(jax.vmap(state.generator)(noise, batch.conditions), batch)
+        return _descend(*carry, jax.grad(_critic_loss)(carry[0], batch, fake, mix), rate), None
 
-    def update_critic(carry: tuple[Critic, Any], batch: tuple[Array, ...]) -> tuple[Any, None]:
-        return _descend(*carry, jax.grad(_critic_loss)(carry[0], *batch), rate), None
-
-    fake = jax.vmap(jax.vmap(draw))(noise[1:], condition[1:])
-    mix = jax.random.uniform(mix_key, (CRITIC_STEPS, BATCH, 1, 1), real.dtype)
+    mix = jax.random.uniform(mix_key, (CRITIC_STEPS, BATCH), dtype)
     (critic, critic_moments), _ = jax.lax.scan(
-        update_critic, (state.critic, state.critic_moments), (real[1:], fake, condition[1:], mix)
+        update_critic,
+        (state.critic, state.critic_moments),
+        (_rows(batches, slice(1, None)), noise[1:], mix),
     )
     gradient = jax.grad(_generator_loss)(
-        state.generator, critic, noise[0], condition[0], resolution, physics
+        state.generator, critic, noise[0], _rows(batches, 0), physics
     )
     generator, moments = _descend(state.generator, state.generator_moments, gradient, rate)
-    memory = jnp.maximum(AVERAGED_SHARE * state.step, 1)
-    average = optax.incremental_update(generator, state.average, 1 / memory)
+    averaged_steps = jnp.maximum(AVERAGED_SHARE * state.step, 1)
+    average = optax.incremental_update(generator, state.average, 1 / averaged_steps)
     return State(generator, average, critic, moments, critic_moments, state.step + 1)
 
 
-def _sample(key: Array, examples: Examples, shape: tuple[int, int]) -> tuple[Array, Array]:
-    """Draw by the examples' chances, and mirror at random, which leaves kx and ky alone."""
+def _rows(tree: Any, rows: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def _sample(key: Array, examples: Examples, cumulative: Array, shape: tuple[int, int]) -> Examples:
+    """Draw by the examples' chances, and mirror at random, which leaves conductivities alone.
+
+    Half of the requests leave the porosity free, so that one generator learns both kinds.
+    """
     row_key, mirror_key = jax.random.split(key)
-    rows = jnp.searchsorted(examples.cumulative[:-1], jax.random.uniform(row_key, shape))
-    fields = examples.fields[rows]
-    for axis, mirrored in enumerate(jax.random.bernoulli(mirror_key, shape=(2, *shape, 1, 1))):
-        fields = jnp.where(mirrored, jnp.flip(fields, axis - 2), fields)
-    return fields, examples.conductivity[rows]
+    rows = jnp.searchsorted(cumulative[:-1], jax.random.uniform(row_key, shape))
+    fields, conditions, conductivity = _rows(examples, rows)
+    dimensions = conductivity.shape[-1]
+    mirrors = jax.random.bernoulli(mirror_key, shape=(dimensions, *shape, *(1,) * dimensions))
+    for axis, is_mirrored in enumerate(mirrors):
+        fields = jnp.where(is_mirrored, jnp.flip(fields, axis - dimensions), fields)
+    porosity = conditions.porosity * jax.random.bernoulli(jax.random.fold_in(key, 2), shape=shape)
+    return Examples(fields, conditions._replace(porosity=porosity), conductivity)
 
 
-def _critic_loss(critic: Critic, real: Array, fake: Array, condition: Array, mix: Array) -> Array:
-    scores = jax.vmap(jax.vmap(critic), (0, None))(jnp.stack([fake, real]), condition)
-    slope = jax.vmap(jax.grad(critic))(mix * real + (1 - mix) * fake, condition)
-    penalty = (jnp.sqrt(jnp.sum(slope**2, (1, 2)) + 1e-12) - 1) ** 2
-    return jnp.mean(scores[0] - scores[1] + PENALTY * penalty)
+def _fields(layouts: Layout, like: Examples) -> Array:
+    return jax.vmap(lambda layout: layout.field(like.fields.shape[-1]))(layouts)
+
+
+def _critic_loss(critic: Critic, real: Examples, fake: Array, mix: Array) -> Array:
+    """The Wasserstein loss, with a penalty where the slope between real and fake is not 1."""
+    scores = jax.vmap(jax.vmap(critic), (0, None))(jnp.stack([fake, real.fields]), real.conditions)
+    between = jax.vmap(optax.incremental_update)(real.fields, fake, mix)
+    slopes = jax.vmap(jax.grad(critic))(between, real.conditions).reshape(BATCH, -1)
+    penalty = (jnp.sqrt(jnp.sum(slopes**2, 1) + 1e-12) - 1) ** 2
+    return jnp.mean(scores[0] - scores[1] + GRADIENT_PENALTY * penalty)
 
 
 def _generator_loss(
-    generator: Generator,
-    critic: Critic,
-    noise: Array,
-    condition: Array,
-    resolution: int,
-    physics: float,
+    generator: Generator, critic: Critic, noise: Array, real: Examples, physics: float
 ) -> Array:
-    layouts = jax.vmap(generator)(noise, condition)
-    fields = jax.vmap(lambda layout: layout.field(resolution))(layouts)
-    realism = jax.vmap(critic)(fields, condition).mean()
+    """Minus the critic's score, plus `physics` times the solver's error."""
+    layouts = jax.vmap(generator)(noise, real.conditions)
+    realism = jax.vmap(critic)(_fields(layouts, real), real.conditions).mean()
     if physics == 0:
         return -realism
     # Each solve is differentiated on its own and enters as a linear term, so that a batch of
     # full-size intermediates is never held.
-    solved, wanted = jax.tree.map(lambda leaf: leaf[:SOLVED], (layouts, condition))
-    slopes = map_solves(
-        lambda item: jax.grad(_mismatch)(*item), jax.lax.stop_gradient((solved, wanted))
+    count = SOLVED[real.conductivity.shape[-1]]
+    solved = _rows((layouts, real.conditions, real.conductivity), slice(count))
+    slopes = map_solves(lambda one: jax.grad(_mismatch)(*one), jax.lax.stop_gradient(solved))
+    return physics * optax.tree.vdot(slopes, solved[0]) / count - realism
+
+
+def _mismatch(layout: Layout, condition: Condition, wanted: Float[Array, " d"]) -> Float[Array, ""]:
+    """The size of the error in the conductivities, and in the porosity if that was asked for."""
+    found = field_properties(
+        layout.field(), condition.pore_conductivity, SOLVER_TOLERANCE, SOLVER_ITERATIONS
     )
-    return physics * optax.tree.vdot(slopes, solved) / SOLVED - realism
-
-
-def _mismatch(layout: Layout, wanted: Condition) -> Float[Array, ""]:
-    """The relative error in conductivity, rounded off below 1%."""
-    error = (field_conductivity(layout.field(), *SOLVER_LIMITS) - wanted) / jnp.maximum(wanted, 0.3)
-    return jnp.sqrt(jnp.sum(error**2) + 0.01**2)
+    errors = (found[:-1] - wanted) / jnp.maximum(wanted, LEAST_SCALE)
+    in_porosity = POROSITY_WEIGHT * (condition.porosity > 0) * (found[-1] - condition.porosity)
+    return jnp.sqrt(jnp.sum(errors**2) + in_porosity**2 + SMOOTHED_ERROR**2)
 
 
 def _descend(network: Any, moments: Any, gradient: Any, rate: Array) -> tuple[Any, Any]:

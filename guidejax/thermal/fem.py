@@ -1,151 +1,160 @@
-"""Steady heat conduction on an image, with one bilinear element a pixel.
+"""Steady heat conduction on an image or a volume, by preconditioned conjugate gradients.
 
-The left edge is held at 1, the right at 0, and the other two are insulated. Conjugate gradients
-run without a matrix, preconditioned by the exact inverse of the uniform problem.
+The temperature is a uniform unit gradient plus a fluctuation, which minimises the energy
+∫ k |∇T|². That minimum, per unit of volume, is the effective conductivity. Since the energy is
+stationary there, its error is of second order and its derivative needs no adjoint solve.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-Pixels = Float[Array, "rows columns"]
-Nodes = Float[Array, "rows+1 columns+1"]
+from guidejax.thermal.elements import (
+    Elements,
+    Nodes,
+    centre_gradient,
+    gradient_product,
+    net_outflow,
+)
+from guidejax.thermal.preconditioners import periodic_inverse, slab_inverse
 
-# Below this share of the best conductor's energy, the tolerance is absolute: 0 has no digits.
-ENERGY_FLOOR = 1e-6
+# Below this share of the best conductor's conductivity, the tolerance is absolute: 0 has no digits.
+SMALLEST_RELATIVE = 1e-6
+# The error is the sum of all the energy still to be lost. Slow convergence has a long tail, so the
+# estimate is the last step's loss, taken to recur for this share of the steps so far.
+TAIL_SHARE = 0.25
+# To see past a plateau, the estimate shrinks by at most (n / (n + this))² in step n.
+PLATEAU_STEPS = 8.0
 
 
-class Flow(NamedTuple):
-    """The solution for heat that flows along the columns' axis."""
+class Solution(NamedTuple):
+    """An effective conductivity, the solver's status, and the temperature less its uniform part."""
 
-    conductivity: Float[Array, ""]
-    converged: Bool[Array, ""]
-    iterations: Int[Array, ""]
-    temperature: Nodes
+    conductivity: Float[Array, "*tensor"]
+    converged: Bool[Array, "*directions"]
+    iterations: Int[Array, "*directions"]
+    fluctuation: Nodes
 
 
 class _Iterate(NamedTuple):
-    temperature: Nodes
+    fluctuation: Nodes
     residual: Nodes
     direction: Nodes
-    alignment: Float[Array, ""]
+    residual_norm: Float[Array, ""]  # Squared, in the preconditioner's metric.
     energy: Float[Array, ""]
     error: Float[Array, ""]
     steps: Int[Array, ""]
 
 
-def conduct(local: Pixels, tolerance: float | Array, max_iterations: int | Array) -> Flow:
-    """Solve for the flow from left to right, given each pixel's conductivity.
+def solve_slab(local: Elements, tolerance: Any, max_iterations: Any) -> Solution:
+    """Conduction along the last axis, whose ends have fixed temperatures. Other faces insulate.
 
-    The effective conductivity comes from the dissipated energy. The solution makes that energy
-    stationary, so its error is second order and its derivative needs no adjoint solve.
+    Args:
+        local: Each element's conductivity.
     """
-    rows, columns = local.shape
+    gradient = np.eye(local.ndim, dtype=local.dtype)[-1]
+    around = jnp.pad(_normalised(local), 1)
+    fluctuation, converged, steps = _minimise_energy(
+        around, "constant", slab_inverse, gradient, _normalised(local), tolerance, max_iterations
+    )
+    temperature = fluctuation, gradient
+    conductivity = _mean(local * gradient_product(temperature, temperature))
+    return Solution(conductivity, converged, steps, fluctuation)
+
+
+def solve_cell(local: Elements, tolerance: Any, max_iterations: Any) -> Solution:
+    """The tensor of a periodic cell, Kᵢⱼ = mean(k ∇Tᵢ · ∇Tⱼ), in the order x, y(, z)."""
+    gradients = jnp.eye(local.ndim, dtype=local.dtype)[::-1]
+    scaled = _normalised(local)
+    around = jnp.pad(scaled, (1, 0), "wrap")
+
+    def solve(gradient: Array) -> tuple[Nodes, Array, Array]:
+        fluctuation, *status = _minimise_energy(
+            around, "wrap", periodic_inverse, gradient, scaled, tolerance, max_iterations
+        )
+        return jnp.pad(fluctuation, (0, 1), "wrap"), status[0], status[1]
+
+    fluctuations, converged, steps = map_solves(solve, gradients)
+
+    def entry(pair: Int[Array, " 2"]) -> Float[Array, ""]:
+        one, other = ((fluctuations[axis], gradients[axis]) for axis in pair)
+        return _mean(local * gradient_product(one, other))
+
+    rows, columns = np.triu_indices(local.ndim)
+    entries = map_solves(entry, np.stack([rows, columns], 1))
+    tensor = jnp.zeros_like(gradients).at[rows, columns].set(entries).at[columns, rows].set(entries)
+    return Solution(tensor, converged, steps, fluctuations)
+
+
+def heat_flux(local: Elements, fluctuation: Nodes) -> Float[Array, "*elements axes"]:
+    """The flux at the elements' centres for `solve_slab`. Solid alone would carry 1 along it."""
+    return local[..., None] * centre_gradient(fluctuation).at[..., -1].add(1)
+
+
+def map_solves(function: Any, items: Any) -> Any:
+    """Map over solves: in turn on a CPU, so that each stays in cache and stops when it is done."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(function, items)
+    return jax.vmap(function)(items)
+
+
+def _mean(values: Elements) -> Float[Array, ""]:
+    # The flip keeps XLA from fusing the stencil into the sum, which on a CPU is 30 times slower.
+    return jnp.flip(values, 0).mean()
+
+
+def _normalised(local: Elements) -> Elements:
     fixed = jax.lax.stop_gradient(local)
-    scaled = fixed / jnp.maximum(fixed.max(), jnp.finfo(local.dtype).tiny)
-    temperature, converged, count = _minimise_energy(scaled, tolerance, max_iterations)
-    energy = jnp.sum(local * _squared_gradient(temperature))
-    return Flow(energy * columns / rows, converged, count, temperature)
-
-
-def heat_flux(local: Pixels, temperature: Nodes) -> Float[Array, "rows columns 2"]:
-    """The flux at pixel centres, along x and y. Solid without pores would carry (1, 0)."""
-    along, across = jnp.diff(temperature, axis=1), jnp.diff(temperature, axis=0)
-    gradient = jnp.stack([along[1:] + along[:-1], across[:, 1:] + across[:, :-1]], -1) / 2
-    return -local[..., None] * gradient * local.shape[1]
+    return fixed / jnp.maximum(fixed.max(), jnp.finfo(local.dtype).tiny)
 
 
 def _minimise_energy(
-    local: Pixels, tolerance: float | Array, max_iterations: int | Array
+    around: Elements,
+    padding: str,
+    precondition: Callable[[Nodes], Nodes],
+    gradient: Any,
+    local: Elements,
+    tolerance: Any,
+    max_iterations: Any,
 ) -> tuple[Nodes, Bool[Array, ""], Int[Array, ""]]:
-    rows, columns = local.shape
-    around = jnp.pad(local, 1)
+    """The fluctuation, whether it converged, and the steps taken.
 
-    def settled(state: _Iterate) -> Bool[Array, ""]:
-        return state.error <= tolerance * jnp.maximum(state.energy, ENERGY_FLOOR * rows / columns)
+    Library solvers stop on the residual. This stops on the energy, in about half the steps.
+    """
+
+    def is_converged(state: _Iterate) -> Bool[Array, ""]:
+        return state.error <= tolerance * jnp.maximum(state.energy, SMALLEST_RELATIVE * local.size)
 
     def step(state: _Iterate) -> _Iterate:
-        smoothed = _uniform_inverse(state.residual)
-        alignment = jnp.sum(state.residual * smoothed)
-        direction = smoothed + _ratio(alignment, state.alignment) * state.direction
-        response = _stiffness(around, direction)
-        length = _ratio(alignment, jnp.sum(direction * response))
-        gain = length * alignment
-        # The error is the sum of all gains to come. Slow convergence has a long tail, so the
-        # estimate weighs recent gains by the steps taken, and remembers them through a plateau.
-        memory = state.steps / (state.steps + 8.0)
-        error = jnp.maximum(gain * (1 + state.steps) / 4, memory**2 * state.error)
+        preconditioned = precondition(state.residual)
+        norm = jnp.vdot(state.residual, preconditioned, precision="highest")
+        direction = preconditioned + _ratio(norm, state.residual_norm) * state.direction
+        # Without the barrier, XLA would redo the padding for each term of the stencil.
+        outflow = net_outflow(around, jax.lax.optimization_barrier(jnp.pad(direction, 1, padding)))
+        length = _ratio(norm, jnp.vdot(direction, outflow, precision="highest"))
+        loss = length * norm
+        decay = (state.steps / (state.steps + PLATEAU_STEPS)) ** 2
+        error = jnp.maximum(loss * TAIL_SHARE * (1 + state.steps), decay * state.error)
         return _Iterate(
-            state.temperature + length * direction,
-            state.residual - length * response,
+            state.fluctuation + length * direction,
+            state.residual - length * outflow,
             direction,
-            alignment,
-            state.energy - gain,
+            norm,
+            state.energy - loss,
             error.astype(local.dtype),
             state.steps + 1,
         )
 
-    ramp = jnp.broadcast_to(
-        jnp.linspace(1, 0, columns + 1, dtype=local.dtype), (rows + 1, columns + 1)
-    )
-    energy = local.sum() / columns**2
-    start = _Iterate(
-        ramp, -_stiffness(around, ramp), 0 * ramp, 0 * energy, energy, energy, jnp.int32(0)
-    )
-    end = jax.lax.while_loop(lambda s: ~settled(s) & (s.steps < max_iterations), step, start)
-    return end.temperature, settled(end), end.steps
+    residual = -net_outflow(around, jnp.zeros([n + 1 for n in around.shape], local.dtype), gradient)
+    zeros, energy = jnp.zeros_like(residual), local.sum()
+    start = _Iterate(zeros, residual, zeros, 0 * energy, energy, energy, jnp.int32(0))
+    end = jax.lax.while_loop(lambda s: ~is_converged(s) & (s.steps < max_iterations), step, start)
+    return end.fluctuation, is_converged(end), end.steps
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
     return jnp.where(bottom > 0, top / bottom, 0)
-
-
-def _stiffness(around: Float[Array, "rows+2 columns+2"], values: Nodes) -> Nodes:
-    """The net heat that leaves each node. Differences come first, to keep float32 accurate."""
-    rows, columns = values.shape
-    padded = jax.lax.optimization_barrier(jnp.pad(values, 1))
-
-    def drop(down: int, right: int) -> Nodes:
-        return values - padded[1 + down :][:rows, 1 + right :][:, :columns]
-
-    def through(down: int, right: int) -> Nodes:
-        element = around[max(down, 0) :][:rows, max(right, 0) :][:, :columns]
-        return element * (drop(down, 0) + drop(0, right) + 2 * drop(down, right))
-
-    return (through(-1, -1) + through(-1, 1) + through(1, -1) + through(1, 1)) / 6
-
-
-def _squared_gradient(temperature: Nodes) -> Pixels:
-    """The integral of |∇T|² over each pixel."""
-    along, across = jnp.diff(temperature, axis=1), jnp.diff(temperature, axis=0)
-    sides = (along[1:], along[:-1]), (across[:, 1:], across[:, :-1])
-    x, y = (one**2 + one * other + other**2 for one, other in sides)
-    return (x + y) / 3
-
-
-def _uniform_inverse(residual: Nodes) -> Nodes:
-    """Solve the problem without pores, in the eigenvectors of its two 1-D factors."""
-    cosines, across = _modes(residual.shape[0] - 1, insulated=True)
-    sines, along = _modes(residual.shape[1] - 1, insulated=False)
-
-    def sandwich(left: np.ndarray, middle: Array, right: np.ndarray) -> Array:
-        with jax.default_matmul_precision("highest"):
-            return jnp.asarray(left, middle.dtype) @ middle @ jnp.asarray(right, middle.dtype)
-
-    compliance = jnp.asarray(1 / (across[:, None] + along), residual.dtype)
-    return sandwich(cosines, compliance * sandwich(cosines.T, residual, sines), sines.T)
-
-
-def _modes(elements: int, *, insulated: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Mass-normalised eigenvectors (columns) and eigenvalues of a bar of linear elements."""
-    nodes = np.arange(elements + 1)
-    angles = np.pi * (nodes if insulated else nodes[1:-1]) / elements
-    vectors = (np.cos if insulated else np.sin)(np.outer(nodes, angles))
-    if not insulated:
-        vectors[-1] = 0  # Exactly, so that the fixed temperatures never move.
-    mass = (2 + np.cos(angles)) / 3
-    norms = mass * np.trapezoid(vectors**2, axis=0)
-    return vectors / np.sqrt(norms), (2 - 2 * np.cos(angles)) / mass

@@ -1,55 +1,88 @@
-"""Folders of images: measuring them, reading them for training, and writing results."""
+"""Files of images and volumes: measuring them, reading them for training, and writing results."""
 
 from collections.abc import Iterable
-from itertools import groupby, islice
+from itertools import combinations_with_replacement, groupby, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import tifffile
 from jaxtyping import Bool
 from PIL import Image
 
 from guidejax.errors import InputError
-from guidejax.readers.images import Solid
+from guidejax.readers.images import Solid, read_volumes
 from guidejax.readers.images import read_image as read_image
 from guidejax.readers.images import read_images as read_images
+from guidejax.readers.images import read_volume as read_volume
 from guidejax.runtime.progress import progress
 from guidejax.storage.earlier import IMAGE_TABLE
 from guidejax.storage.files import FilePath
 from guidejax.storage.tables import write_table
+from guidejax.thermal.checks import require_dimensions, require_shape
 from guidejax.thermal.data import MAX_IMAGES, Microstructures, tiles
-from guidejax.thermal.fields import SIZE
-from guidejax.thermal.measurement import MAX_SIDE, measure
+from guidejax.thermal.fields import SIDE
+from guidejax.thermal.measurement import DIRECTIONS, measure, measure_tensor, principal_axes
 from guidejax.thermal.pores import morphology
+from guidejax.thermal.surfaces import write_stl
 
-_AT_ONCE = 64
+_AT_ONCE = {2: 64, 3: 1}  # By dimensions.
 
 
 def measure_files(
     sources: FilePath | Iterable[FilePath],
     solid: Solid = None,
     pore_conductivity: float = 0.0,
+    *,
+    dimensions: int = 2,
+    tensor: bool = False,
     **limits: Any,
 ) -> pd.DataFrame:
-    """One row an image: its size, kx, ky, the solver's status and its `morphology`."""
-    images = read_images(sources, solid)
+    """One row an image or volume: its size, conductivities, the solver's status and `morphology`.
+
+    Args:
+        tensor: Take each as a periodic cell. In place of kx and ky, the columns are then the
+            tensor's entries (kxx, kxy, …), its principal values (k1, …) and their axes (k1_x, …).
+    """
+    require_dimensions(dimensions)
+    images = (read_images if dimensions == 2 else read_volumes)(sources, solid)
     for name, image in images.items():
-        if max(image.shape) > MAX_SIDE:
-            raise InputError(f"{name} has a side of more than {MAX_SIDE:,} pixels. Crop it.")
+        try:
+            require_shape(image.shape, dimensions)
+        except InputError as error:
+            raise InputError(f"{name} is too large; crop it. {error}") from error
+    solve, columns = (measure_tensor, _tensor_columns) if tensor else (measure, _direction_columns)
     parts = []
     with progress("Measuring", len(images)) as advance:
         # Neighbours of one size make a batch, which fills the cores.
-        for (height, width), alike in groupby(images, lambda name: images[name].shape):
-            while names := list(islice(alike, _AT_ONCE)):
+        for shape, alike in groupby(images, lambda name: images[name].shape):
+            size = dict(zip(("width", "height", "depth"), shape[::-1], strict=False))
+            while names := list(islice(alike, _AT_ONCE[dimensions])):
                 stack = np.stack([images[name] for name in names])
-                values, converged, iterations = measure(stack, pore_conductivity, **limits)
-                size = {"file": names, "width": width, "height": height}
-                found = {"kx": values[:, 0], "ky": values[:, 1], "converged": converged.all(1)}
-                table = pd.DataFrame(size | found | {"iterations": iterations.max(1)})
-                parts.append(table.join(morphology(stack)))
+                result = solve(stack, pore_conductivity, dimensions=dimensions, **limits)
+                status = {
+                    "converged": result.converged.all(1),
+                    "iterations": result.iterations.max(1),
+                }
+                table = pd.DataFrame({"file": names} | size | columns(result.conductivity) | status)
+                parts.append(table.join(morphology(stack, dimensions=dimensions)))
                 advance(len(names))
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+def _direction_columns(values: np.ndarray) -> dict[str, Any]:
+    return dict(zip(DIRECTIONS, values.T, strict=False))
+
+
+def _tensor_columns(tensors: np.ndarray) -> dict[str, Any]:
+    names, (values, axes) = list(enumerate("xyz"[: tensors.shape[1]])), principal_axes(tensors)
+    pairs = combinations_with_replacement(names, 2)
+    return (
+        {f"k{row}{column}": tensors[:, i, j] for (i, row), (j, column) in pairs}
+        | {f"k{i + 1}": values[:, i] for i, _ in names}
+        | {f"k{i + 1}_{name}": axes[:, i, j] for i, _ in names for j, name in names}
+    )
 
 
 def read_folder(
@@ -63,28 +96,35 @@ def read_folder(
     """
     images = read_images(folder, solid)
     shortest = min(min(image.shape) for image in images.values())
-    side = min(SIZE, shortest) if tile is None else tile
+    side = min(SIDE[2], shortest) if tile is None else tile
     cut, count = [], 0
     for name, image in images.items():
         try:
             cut.append(tiles(image, side))
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
-        if (count := count + len(cut[-1])) > MAX_IMAGES:
-            raise InputError(f"{folder} gives more than {MAX_IMAGES:,} tiles. Use larger ones.")
+        if (count := count + len(cut[-1])) > MAX_IMAGES[2]:
+            raise InputError(f"{folder} gives more than {MAX_IMAGES[2]:,} tiles. Use larger ones.")
     return Microstructures.from_images(np.concatenate(cut))
 
 
-def write_folder(
-    folder: Path, images: Bool[np.ndarray, "n rows columns"], table: pd.DataFrame
-) -> None:
-    """Write 1-bit PNGs, white for solid, and the table with each one's name in front."""
-    names = image_names(len(images))
+def write_folder(folder: Path, images: Bool[np.ndarray, "n *sides"], table: pd.DataFrame) -> None:
+    """Write each image, white for solid, and the table with each one's name in front.
+
+    An image is a 1-bit PNG. A volume is a TIFF stack, and an STL of its solid.
+    """
+    names = file_names(images)
     for name, image in zip(names, images, strict=True):
-        Image.fromarray(image).save(folder / name)
+        if image.ndim == 2:
+            Image.fromarray(image).save(folder / name)
+            continue
+        grey = image * np.uint8(255)
+        tifffile.imwrite(folder / name, grey, photometric="minisblack", compression="zlib")
+        write_stl((folder / name).with_suffix(".stl"), image)
     write_table(pd.DataFrame({"file": names}).join(table), folder / IMAGE_TABLE)
 
 
-def image_names(count: int) -> list[str]:
+def file_names(images: Bool[np.ndarray, "n *sides"]) -> list[str]:
     """The names that `write_folder` gives."""
-    return [f"image-{number:06d}.png" for number in range(1, count + 1)]
+    pattern = "image-{:06d}.png" if images.ndim == 3 else "volume-{:06d}.tif"
+    return [pattern.format(number) for number in range(1, len(images) + 1)]

@@ -1,64 +1,102 @@
-"""Random layouts of parallel ellipses: the paper's first method and its remedy (Sec. 2.1)."""
+"""Random layouts of parallel pores: the paper's first method and its remedy (Sec. 2.1)."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
-from guidejax.thermal.ellipses import Ellipses, semi_axes
-from guidejax.thermal.fields import SIZE
+from guidejax.thermal.ellipsoids import (
+    MOST_PORES,
+    Ellipsoids,
+    principal_stretches,
+    semi_axes,
+    stretch_basis,
+)
+from guidejax.thermal.fields import SIDE
 
-MAX_ASPECT = 8.0
-SIZE_SPREAD = 1.6  # A pore's area is within this factor of its image's typical pore.
-_TRIES = 256
+MAX_ASPECT = 10.0
+SIZE_SPREAD = 1.6  # A pore's size is within this factor of its image's typical pore.
+STRETCH_SPREAD = 0.1  # And its stretch is within this share.
+# Maxwell's estimate of an image's lowest conductivity is drawn from this up to 1. Large pores often
+# do not fit, so an even number is raised to a power, by dimensions, that favours low values.
+LOWEST_CONDUCTIVITY = 0.15
+LOW_BIAS = {2: 1.3, 3: 1.8}
+RANDOM_TRIES = 256
+# The cells of the starting grid follow the pores' proportions to this power, with this much noise
+# in the logarithm.
+GRID_FOLLOWING, GRID_NOISE = 0.6, 0.25
+SHAKE = 0.1, 0.5  # The range of a pore's typical random move, in spacings between pores.
+PACKING_STEPS, SEPARATING_STEPS = 10, 40
+# A layout is dropped if a pore must shrink by more than the first factor, or is still too large by
+# the second, as it is when it reaches the least size.
+LEAST_ROOM_BEFORE, LEAST_ROOM_AFTER = 0.65, 0.98
+
+Placed = tuple[Ellipsoids, Bool[Array, ""]]
 
 
-def random_layout(key: Array, pores: int) -> tuple[Ellipses, Bool[Array, ""]]:
+def random_layout(key: Array, dimensions: int, count: Array, gap: Array) -> Placed:
     """Draw shapes and centres until nothing overlaps, which favours small pores."""
 
-    def attempt(key: Array) -> Ellipses:
+    def attempt(key: Array) -> Ellipsoids:
         shape_key, centre_key = jax.random.split(key)
-        x, y = SIZE * jax.random.uniform(centre_key, (2, pores))
-        return Ellipses(x, y, *_shapes(shape_key, pores))
+        centres = SIDE[dimensions] * jax.random.uniform(centre_key, (dimensions, MOST_PORES))
+        return _shapes(shape_key, dimensions, count, gap)._replace(centres=centres)
 
-    attempts = jax.vmap(attempt)(jax.random.split(key, _TRIES))
-    fits = jax.vmap(Ellipses.room)(attempts).min(1) >= 1
+    attempts = jax.vmap(attempt)(jax.random.split(key, RANDOM_TRIES))
+    fits = jax.vmap(Ellipsoids.room)(attempts).min(1) >= 1
     return jax.tree.map(lambda leaf: leaf[fits.argmax()], attempts), fits.any()
 
 
-def compact_layout(key: Array, pores: int) -> tuple[Ellipses, Bool[Array, ""]]:
-    """Pack the ellipses from the cells of a grid, then perturb them, so that large ones fit."""
-    shape_key, grid_key, cell_key, shake_key, strength_key = jax.random.split(key, 5)
-    major, minor, angle = _shapes(shape_key, pores)
-    # Cells follow the pores' proportions loosely, and some stay empty.
-    upright = jnp.log(major[0] / minor[0]) * -jnp.cos(2 * angle)
-    wanted = jnp.sqrt(pores * jnp.exp(0.6 * upright + 0.5 * jax.random.normal(grid_key)))
-    columns = jnp.clip(jnp.round(wanted), 1, pores)
-    rows = jnp.ceil(pores / columns)
-    cells = jnp.arange(2 * pores)
-    lots = jax.random.uniform(cell_key, cells.shape) + (cells >= rows * columns)
-    row, column = jnp.divmod(jnp.argsort(lots)[:pores], columns)
-    grid = Ellipses(SIZE * (column + 0.5) / columns, SIZE * (row + 0.5) / rows, major, minor, angle)
-    packed = grid.settle(10)
-
-    strength = jax.random.uniform(strength_key, minval=0.1, maxval=0.5) * SIZE / jnp.sqrt(pores)
-    dx, dy = strength * jax.random.normal(shake_key, (2, pores))
-    shaken = packed._replace(x=packed.x + dx, y=packed.y + dy).settle(40)
-    layout = shaken.shrink_to_fit()
-    return layout, (shaken.room().min() > 0.7) & (layout.room().min() > 0.98)
+def compact_layout(key: Array, dimensions: int, count: Array, gap: Array) -> Placed:
+    """Pack the pores from the cells of a grid, then perturb them, so that large ones fit."""
+    shape_key, grid_key, shake_key, strength_key = jax.random.split(key, 4)
+    pores = _shapes(shape_key, dimensions, count, gap)
+    packed = pores._replace(centres=_on_grid(grid_key, pores)).separated(PACKING_STEPS)
+    spacing = pores.side / count ** (1 / dimensions)
+    strength = spacing * jax.random.uniform(strength_key, minval=SHAKE[0], maxval=SHAKE[1])
+    moves = strength * jax.random.normal(shake_key, packed.centres.shape)
+    shaken = packed._replace(centres=packed.centres + moves).separated(SEPARATING_STEPS)
+    layout = shaken.shrunk_to_fit()
+    fits = (shaken.room().min() > LEAST_ROOM_BEFORE) & (layout.room().min() > LEAST_ROOM_AFTER)
+    return layout, fits
 
 
-def _shapes(key: Array, pores: int) -> tuple[Array, Array, Array]:
-    """Semi-axes and their common angle, spread so as to cover the plane of kx and ky."""
-    image_key, pore_key = jax.random.split(key)
-    stretch, turn, lowest, upright = jax.random.uniform(image_key, (4,))
-    log_aspect = stretch * jnp.log(MAX_ASPECT)
+def _on_grid(key: Array, pores: Ellipsoids) -> Float[Array, "d pores"]:
+    """Centres in random cells of a grid that has room for all. Some cells stay empty."""
+    shape_key, cell_key = jax.random.split(key)
+    dimensions = len(pores.centres)
+    noise = jax.random.normal(shape_key, (dimensions,))
+    log_sides = GRID_NOISE * jnp.sqrt(2) * noise - GRID_FOLLOWING * jnp.log(pores.extents()[:, 0])
+    wanted = pores.pore_count ** (1 / dimensions) * jnp.exp(log_sides - log_sides.mean())
+    sides, remaining = [], pores.pore_count
+    for side in wanted[:-1]:
+        sides.append(jnp.clip(jnp.round(side), 1, remaining))
+        remaining = jnp.ceil(remaining / sides[-1])
+    shape = jnp.stack([*sides, remaining])
+    # Rounding up along each axis but the first less than doubles the count of cells.
+    cells = jnp.arange(2 ** (dimensions - 1) * MOST_PORES)
+    lots = jax.random.uniform(cell_key, cells.shape) + (cells >= shape.prod())
+    strides = jnp.cumprod(shape) / shape
+    indices = jnp.argsort(lots)[:MOST_PORES] // jnp.round(strides)[:, None] % shape[:, None]
+    return pores.side * (indices + 0.5) / shape[:, None]
+
+
+def _shapes(key: Array, dimensions: int, count: Array, gap: Array) -> Ellipsoids:
+    """Pores without places, whose sizes and shapes spread so as to cover the conductivities."""
+    image_key, direction_key, pore_key = jax.random.split(key, 3)
+    strength, tilt, lowest = jax.random.uniform(image_key, (3,))
+    directions = jax.random.normal(direction_key, (len(stretch_basis(dimensions)),))
+    along, tilted = (v / jnp.linalg.norm(v) for v in jnp.split(directions, [dimensions - 1]))
     # Every angle occurs, but anisotropy needs pores near an axis.
-    tilt = 2 * turn - 1
-    angle = jnp.pi / 4 * tilt * jnp.abs(tilt) + jnp.pi / 2 * (upright < 0.5)
-    # The porosity at which Maxwell's estimate of the lower conductivity is `lowest`.
-    lowest = 0.36 + 0.64 * lowest
-    blocking = jnp.cosh(log_aspect) + jnp.sinh(log_aspect) * jnp.abs(jnp.cos(2 * angle))
-    porosity = (1 - lowest) / (1 + blocking * lowest)
-    size, shape = jax.random.uniform(pore_key, (2, pores), minval=-1)
-    share = jax.nn.softmax(size * jnp.log(SIZE_SPREAD))
-    return *semi_axes(porosity * share, log_aspect * (1 + 0.1 * shape)), angle
+    angle = jnp.pi / 2 * tilt**2
+    direction = jnp.concatenate([jnp.cos(angle) * along, jnp.sin(angle) * tilted])
+    log_axes, rotation = principal_stretches(strength * jnp.log(MAX_ASPECT) * direction, dimensions)
+
+    depolarising = jax.nn.softmax(-log_axes * 2 * dimensions / (dimensions + 2))
+    blocking = jnp.max(rotation**2 @ (1 / (1 - depolarising)))
+    lowest = LOWEST_CONDUCTIVITY + (1 - LOWEST_CONDUCTIVITY) * lowest ** LOW_BIAS[dimensions]
+    odds = (1 / lowest - 1) / blocking
+
+    size, stretch = jax.random.uniform(pore_key, (2, MOST_PORES), minval=-1)
+    shares = jax.nn.softmax(size * jnp.log(SIZE_SPREAD), where=jnp.arange(MOST_PORES) < count)
+    axes = semi_axes(shares * odds / (1 + odds), log_axes[:, None] * (1 + STRETCH_SPREAD * stretch))
+    return Ellipsoids(jnp.zeros_like(axes), axes, rotation, gap, count)

@@ -1,32 +1,34 @@
-"""The paper's measures of shape: pore count, ellipticity and orientation (Secs. 2.5 to 2.7)."""
+"""Pores' count, ellipticity and orientation (the paper's Secs. 2.5 to 2.7), and their walls."""
 
 import numpy as np
 import pandas as pd
-from jaxtyping import ArrayLike, Bool
-from skimage.measure import label, regionprops
+from jaxtyping import ArrayLike, Bool, Int
+from scipy import ndimage
+from scipy.spatial import KDTree
+from skimage.measure import regionprops
 
 from guidejax.errors import require_count
-from guidejax.thermal.measurement import as_images, require_between
+from guidejax.thermal.checks import as_images, require_between
 
 MIN_AREA = 6
 ANGLE_TOLERANCE = 15.0
 # A rounder pore has no orientation to speak of.
 ELONGATED = 1.5
 
-_COLUMNS = {
-    "pores": int,
-    "other_pores": int,
-    "porosity": float,
-    "ellipticity": float,
-    "orientation": float,
-    "orientation_consistency": float,
-}
+_COUNTS = {"pores": int, "other_pores": int, "porosity": float}
+_SHAPES = {"ellipticity": float, "orientation": float, "orientation_consistency": float}
+
+Solid = Bool[np.ndarray, "*sides"]
 
 
 def morphology(
-    images: ArrayLike, *, min_area: int = MIN_AREA, angle_tolerance: float = ANGLE_TOLERANCE
+    images: ArrayLike,
+    *,
+    dimensions: int = 2,
+    min_area: int = MIN_AREA,
+    angle_tolerance: float = ANGLE_TOLERANCE,
 ) -> pd.DataFrame:
-    """Describe the pores of each image `(..., rows, columns)`, one row an image.
+    """Describe the pores of each image, one row an image. Volumes get the first three columns.
 
     Columns:
         pores: Those that are enclosed and have at least `min_area` pixels. Only they are measured.
@@ -38,34 +40,69 @@ def morphology(
         orientation_consistency: The share of those within `angle_tolerance` degrees of the mean.
             NaN for fewer than two.
     """
-    solid = as_images(images) > 0.5
+    solid = as_images(images, dimensions) > 0.5
     require_count("min_area", min_area)
     require_between("angle_tolerance", angle_tolerance, 0, 90)
-    stack = solid.reshape(-1, *solid.shape[-2:])
-    rows = [_describe(image, min_area, angle_tolerance) for image in stack]
-    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    rows = []
+    for image in solid.reshape(-1, *solid.shape[-dimensions:]):
+        labels, is_counted = _label(image, min_area)
+        shapes = _shapes(labels, is_counted, angle_tolerance) if dimensions == 2 else ()
+        rows.append((*_counts(is_counted), 1 - image.mean(), *shapes))
+    columns = _COUNTS | _SHAPES if dimensions == 2 else _COUNTS
+    return pd.DataFrame(rows, columns=list(columns)).astype(columns)
 
 
-def _describe(
-    solid: Bool[np.ndarray, "rows columns"], min_area: int, angle_tolerance: float
-) -> tuple[float, ...]:
+def count_pores(solid: Solid) -> tuple[int, int]:
+    """The columns `pores` and `other_pores` of `morphology`, for one image or volume."""
+    return _counts(_label(solid, MIN_AREA)[1])
+
+
+def thinnest_wall(solid: Solid) -> float:
+    """The least distance between two pores, with pixels as squares. NaN for fewer than two."""
+    labels, count = ndimage.label(~solid)
+    if count < 2:
+        return np.nan
+    if ndimage.label(~solid, np.ones((3,) * solid.ndim))[1] < count:
+        return 0.0  # Two pores share a corner.
+    # Squares of a grid are nearest at their corners, so only corners on a wall are compared.
+    padded = np.pad(labels, (0, 1))
+    owners = ndimage.maximum_filter(padded, 2, mode="constant")
+    is_on_wall = owners > ndimage.minimum_filter(padded, 2, mode="constant")
+    corners, owners, least = np.argwhere(is_on_wall), owners[is_on_wall] - 1, np.inf
+    # Any two pores differ in some bit of their numbers, so a search for each bit covers all pairs.
+    for bit in range((count - 1).bit_length()):
+        is_set = (owners >> bit) % 2 == 1
+        distances = KDTree(corners[is_set]).query(corners[~is_set], distance_upper_bound=least)[0]
+        least = min(least, distances.min())
+    return float(least)
+
+
+def _label(solid: Solid, min_area: int) -> tuple[Int[np.ndarray, "*sides"], np.ndarray]:
+    """Each pixel's pore, from 1, and by that number whether the pore is enclosed and not tiny."""
     # Solid conducts through a shared corner, so pores join only along a side.
-    labels, total = label(~solid, connectivity=1, return_num=True)
-    open_to_edge = set(np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]]))
-    fits = [
-        _fit_ellipse(pore.coords)
-        for pore in regionprops(labels)
-        if pore.label not in open_to_edge and pore.area >= min_area
-    ]
+    labels, _ = ndimage.label(~solid)
+    is_counted = np.bincount(labels.ravel()) >= min_area
+    is_counted[0] = False
+    for axis in range(solid.ndim):
+        is_counted[labels.take([0, -1], axis)] = False
+    return labels, is_counted
+
+
+def _counts(is_counted: np.ndarray) -> tuple[int, int]:
+    return int(is_counted.sum()), int(np.sum(~is_counted[1:]))
+
+
+def _shapes(
+    labels: Int[np.ndarray, "rows columns"], is_counted: np.ndarray, angle_tolerance: float
+) -> tuple[float, float, float]:
+    """The ellipticity, orientation and its consistency."""
+    fits = [_fit_ellipse(pore.coords) for pore in regionprops(labels) if is_counted[pore.label]]
     inside, aspect, angle = np.reshape(fits, (-1, 3)).T
     # A direction repeats every 180°, so doubled angles are averaged.
     doubled = np.exp(2j * angle[aspect >= ELONGATED])
     mean = np.angle(doubled.sum())
     aligned = np.degrees(np.abs(np.angle(doubled * np.exp(-1j * mean)))) / 2 <= angle_tolerance
     return (
-        len(fits),
-        total - len(fits),
-        1 - solid.mean(),
         inside.mean() if fits else np.nan,
         np.degrees(mean / 2) if len(doubled) else np.nan,
         aligned.mean() if len(doubled) > 1 else np.nan,

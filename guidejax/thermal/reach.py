@@ -1,60 +1,111 @@
-"""Which pairs (kx, ky) a model can be asked for: a convex polygon inside its training data."""
+"""Which conductivities a model can be asked for: a convex region inside its training data.
+
+All are the conductivities with empty pores, to which `maxwell` carries any request.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from scipy.spatial import ConvexHull
+from scipy.optimize import LinearConstraint, minimize
+from scipy.spatial import ConvexHull, Delaunay
 
-_OUTLIERS = 0.02
-# Gives a polygon even where the pairs lie on a line.
-_DIAMOND = 1e-3 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
+from guidejax.storage.trees import stored_as
+from guidejax.thermal.maxwell import emptied, filled
+
+# This share of the examples is peeled off the hull, since they are too rare to learn from.
+OUTLIERS = 0.02
+# The hull is widened by this, so that it has a volume even if the examples lie on a line.
+WIDENING = 1e-3
+# Maxwell's formula has poles at 0 and 1.
+OPEN_RANGE = 1e-4, 1 - 1e-4
+# Examples whose count of pores is within this share of the one asked for stand in for it.
+SIMILAR_COUNT = 0.25
+FEWEST_EXAMPLES = 40
 
 
+@stored_as("thermal reach")
 @dataclass(frozen=True)
 class Reach:
-    """The polygon's corners, anticlockwise."""
+    """The corners of a convex polygon, anticlockwise, or of a polyhedron."""
 
-    corners: Float[np.ndarray, "corners 2"]
+    corners: Float[np.ndarray, "corners d"]
 
     @classmethod
-    def of(cls, pairs: Float[np.ndarray, "n 2"]) -> "Reach":
-        """The convex hull, less its outer layers, where examples are too rare to learn from."""
-        points = (pairs[:, None] + _DIAMOND).reshape(-1, 2)
-        keep = (1 - _OUTLIERS) * len(points)
+    def of(cls, values: Float[np.ndarray, "n d"]) -> "Reach":
+        """The convex hull, less its outer layers."""
+        keep = (1 - OUTLIERS) * len(values)
         while True:
-            outer = ConvexHull(points).vertices
-            if len(points) - len(outer) < keep:
-                return cls(points[outer])
-            points = np.delete(points, outer, 0)
+            outer = ConvexHull(values, qhull_options="QJ").vertices
+            if len(values) - len(outer) < keep:
+                break
+            values = np.delete(values, outer, 0)
+        steps = WIDENING * np.eye(values.shape[1])
+        points = np.concatenate(values[outer, None] + np.vstack([steps, -steps]))
+        return cls(points[ConvexHull(points).vertices])
 
-    def contains(self, pairs: ArrayLike) -> Bool[np.ndarray, "*batch"]:
-        """Whether each pair `(..., 2)` is within reach."""
-        offsets, edges = np.asarray(pairs)[..., None, :] - self.corners, self._edges()
-        return np.all(edges[:, 0] * offsets[..., 1] >= edges[:, 1] * offsets[..., 0], -1)
+    def contains(self, values: ArrayLike) -> Bool[np.ndarray, "*batch"]:
+        """Whether each point `(..., d)` is within reach."""
+        return np.all(np.asarray(values) @ self._faces[:, :-1].T + self._faces[:, -1] <= 1e-9, -1)
 
-    def nearest(self, pair: ArrayLike) -> Float[np.ndarray, " 2"]:
-        """The nearest pair within reach, at three decimals so that it can be typed back in."""
-        pair, edges = np.asarray(pair, float), self._edges()
-        if self.contains(pair):
-            return pair
-        along = np.sum((pair - self.corners) * edges, 1) / np.sum(edges**2, 1)
-        feet = self.corners + np.clip(along, 0, 1)[:, None] * edges
-        foot = feet[np.linalg.norm(feet - pair, axis=1).argmin()]
-        around = np.round(foot + np.mgrid[-9:10, -9:10].reshape(2, -1).T / 1000, 3)
-        inside = around[self.contains(around)]
-        return inside[np.linalg.norm(inside - foot, axis=1).argmin()] if len(inside) else foot
+    def nearest(self, target: ArrayLike, pore_conductivity: float = 0.0) -> Float[np.ndarray, " d"]:
+        """The point whose conductivities, with this second phase, are nearest the target."""
+        target, middle = np.asarray(target, float), self.corners.mean(0)
+        if pore_conductivity == 1:  # Every shape then has the same conductivities.
+            return middle
+        with np.errstate(all="ignore"):
+            if self.contains(exact := emptied(target, pore_conductivity)):
+                return exact
+        span = np.abs(filled(middle, pore_conductivity) - 1).mean()
+        # The squared distance to a far target is scaled down, or the optimiser would stop short.
+        scale = span * max(span, np.abs(filled(middle, pore_conductivity) - target).max())
 
-    def sample(self, n: int, seed: int = 0) -> Float[np.ndarray, "n 2"]:
-        """Pairs spread evenly over the polygon."""
+        def distance(empty: np.ndarray) -> float:
+            return np.sum((filled(empty, pore_conductivity) - target) ** 2) / scale
+
+        inside = LinearConstraint(self._faces[:, :-1], ub=-self._faces[:, -1])
+        settings = {"bounds": [OPEN_RANGE] * len(target), "constraints": inside, "tol": 1e-10}
+        return minimize(distance, middle, method="SLSQP", **settings).x
+
+    def sample(self, n: int, seed: int = 0) -> Float[np.ndarray, "n d"]:
+        """Points spread evenly over the region."""
         rng = np.random.default_rng(seed)
-        spokes = self.corners[1:] - self.corners[0]
-        sides = np.stack([spokes[:-1], spokes[1:]], 1)
-        areas = np.abs(np.linalg.det(sides))
-        triangles = sides[rng.choice(len(sides), n, p=areas / areas.sum())]
-        shares = rng.dirichlet(np.ones(3), n)[:, :2]
-        return self.corners[0] + np.einsum("ns,nsk->nk", shares, triangles)
+        simplices = self.corners[Delaunay(self.corners).simplices]
+        sizes = np.abs(np.linalg.det(simplices[:, 1:] - simplices[:, :1]))
+        chosen = simplices[rng.choice(len(sizes), n, p=sizes / sizes.sum())]
+        return np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(chosen.shape[1]), n), chosen)
 
-    def _edges(self) -> Float[np.ndarray, "corners 2"]:
-        return np.roll(self.corners, -1, 0) - self.corners
+    @cached_property
+    def _faces(self) -> Float[np.ndarray, "faces d+1"]:
+        return ConvexHull(self.corners).equations
+
+
+@stored_as("thermal coverage")
+@dataclass(frozen=True)
+class Coverage:
+    """The examples that a model of mixed data learnt from. Its reach depends on the request."""
+
+    empty: Float[np.ndarray, "n d"]
+    pores: Float[np.ndarray, " n"]
+    pore_conductivity: Float[np.ndarray, " n"]
+    gap: Float[np.ndarray, " n"]
+
+    def reach(self, pores: int, pore_conductivity: float, gap: float) -> Reach:
+        """That of the similar examples whose gap is at least as wide."""
+        gap = min(gap, self.widest_gap(pores, pore_conductivity))
+        rows = self._similar(pores, pore_conductivity) & (self.gap >= gap)
+        return Reach.of(self.empty[rows].astype(float))
+
+    def widest_gap(self, pores: int, pore_conductivity: float) -> float:
+        """The widest gap between pores for which there are enough examples."""
+        gaps = np.sort(self.gap[self._similar(pores, pore_conductivity)])
+        return float(gaps[-FEWEST_EXAMPLES:][0])
+
+    def _similar(self, pores: int, pore_conductivity: float) -> Any:
+        """The examples of a similar count, whose pores are on the same side of the solid."""
+        rows = np.abs(self.pores - pores) <= SIMILAR_COUNT * pores
+        rows &= (self.pore_conductivity > 1) == (pore_conductivity > 1)
+        return rows if rows.sum() >= FEWEST_EXAMPLES else np.ones_like(rows)

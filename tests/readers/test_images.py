@@ -4,7 +4,7 @@ import tifffile
 from PIL import Image
 
 from guidejax import InputError
-from guidejax.readers.images import read_image, read_images
+from guidejax.readers.images import read_image, read_images, read_volume
 
 SOLID = np.random.default_rng(0).random((9, 14)) < 0.7
 GREY = SOLID * np.uint8(255)
@@ -143,3 +143,42 @@ def test_a_stack_under_one_header_is_read_whole(tmp_path, options):
     stack = np.stack([np.roll(SOLID, shift) for shift in range(5)])
     tifffile.imwrite(path := tmp_path / "stack.tif", stack.astype("u1"), **options)
     np.testing.assert_array_equal(list(read_images(path).values()), stack)
+
+
+VOLUME = np.random.default_rng(0).random((12, 5, 7)) < 0.7
+
+
+def test_a_volume_is_a_stack_an_array_or_numbered_slices(tmp_path):
+    tifffile.imwrite(tmp_path / "stack.tif", VOLUME * np.uint8(255))
+    np.save(tmp_path / "plain.npy", VOLUME)
+    np.save(tmp_path / "labels.npy", np.asfortranarray(np.where(VOLUME, 3, 7)))
+    (tmp_path / "slices").mkdir()
+    for number, plane in enumerate(VOLUME):
+        save(tmp_path / f"slices/z{number}.png", plane)
+    for name, solid in (
+        ("stack.tif", None),
+        ("plain.npy", None),
+        ("labels.npy", 3),
+        ("slices", None),
+    ):
+        np.testing.assert_array_equal(read_volume(tmp_path / name, solid), VOLUME)
+
+
+def test_what_is_not_one_volume_is_refused(tmp_path):
+    def refused(name, message):
+        with pytest.raises(InputError, match=message):
+            read_volume(tmp_path / name)
+
+    save(tmp_path / "a.png", SOLID)
+    refused("a.png", "one image")
+    save(tmp_path / "b.png", SOLID[1:])
+    refused(".", "differ in size")
+    channels = np.stack([VOLUME, ~VOLUME], 1).astype(np.uint8)
+    tifffile.imwrite(tmp_path / "c.tif", channels, imagej=True, metadata={"axes": "ZCYX"})
+    refused("c.tif", "several stacks")
+    tifffile.imwrite(tmp_path / "c.tif", VOLUME)
+    refused(".", "both stacks and single slices")
+    np.save(tmp_path / "d.npy", channels)
+    refused("d.npy", "a volume has three")
+    np.save(tmp_path / "e.npy", np.array([{}]))
+    refused("e.npy", "Cannot read")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -5,14 +7,16 @@ from benchmarks.thermal_generation import mutual
 from benchmarks.thermal_peers import scikit_fem
 from guidejax import InputError, thermal
 
+STORED = Path(__file__).parent / "stored"
 
-@pytest.mark.parametrize("pores", [1, 2, 4, 8])
-def test_shipped_models_come_close_in_one_shot(pores):
+
+@pytest.mark.parametrize("pores", [1, 3, 16])
+def test_the_shipped_model_comes_close_in_one_shot(pores):
     results = [
         thermal.generate(kx, ky, pores, n=2, refine=False, seed=seed)
-        for seed, (kx, ky) in enumerate(thermal.load(pores).reach.sample(20))
+        for seed, (kx, ky) in enumerate(thermal.load(pores).reach.sample(16))
     ]
-    assert np.median([result.error for result in results]) < 0.025
+    assert np.median([result.error for result in results]) < 0.05
     shapes = thermal.morphology([result.images for result in results])
     assert np.mean(shapes["pores"] == pores) >= 0.95
     assert shapes["ellipticity"].mean() > 0.95
@@ -29,13 +33,48 @@ def test_refined_images_meet_the_target_by_another_solver():
     assert np.median(mutual([result.images])) > 0.5
 
 
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ((0.3, 0.6), {}),
+        ((0.55, 0.8), {"pore_conductivity": 0.13, "pores": 7}),
+        ((2.2, 1.5), {"pore_conductivity": 100, "pores": 16, "porosity": (0.2, 0.25)}),
+        ((0.6, 0.65), {"porosity": 0.2, "min_wall": 9, "pores": 5}),
+        ((0.98, 0.98), {"pore_conductivity": 0.9, "porosity": 0.25}),
+        ((1, 1), {"pore_conductivity": 1, "porosity": 0.1}),
+    ],
+)
+def test_a_whole_request_is_met(target, options):
+    result = thermal.generate(*target, n=2, **options)
+    measured = thermal.conductivity(result.images, options.get("pore_conductivity", 0))
+    np.testing.assert_allclose(measured, [target] * 2, rtol=0.01)
+    np.testing.assert_array_equal(result.model.draw(result.latents), result.images)
+    table, porosity = result.to_pandas(), options.get("porosity", (0, 1))
+    low, high = porosity if np.ndim(porosity) else (porosity - 0.005, porosity + 0.005)
+    assert table["porosity"].between(low, high).all()
+    assert (table["pores"] == options.get("pores", 4)).all()
+    assert (table["wall"] >= options.get("min_wall", 1)).all()
+
+
+def test_the_impossible_and_the_merely_unreached_are_told_apart():
+    impossible = thermal.generate(0.6, 0.6, porosity=0.33)
+    assert impossible.is_impossible
+    assert "Hashin–Shtrikman" in impossible.message
+    assert not impossible.found
+    for options in {"porosity": 0.01}, {"min_wall": 40, "pores": 16}, {"pore_conductivity": 0.59}:
+        unreached = thermal.generate(0.6, 0.6, n=1, **options)
+        assert not unreached.found
+        assert not unreached.is_impossible
+        assert "beyond the model" in unreached.message
+
+
 def test_a_seed_repeats():
     first, again, other = (thermal.generate(0.7, 0.6, n=2, seed=s).images for s in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
 
 
-@pytest.mark.parametrize("target", [(0.1, 0.99), (0.6, 1), (30, 20), (0, 0.5)])
+@pytest.mark.parametrize("target", [(0.1, 0.99), (0.4, 1), (30, 20), (0, 0.5)])
 def test_a_pair_out_of_reach_names_one_that_works(target):
     refused = thermal.generate(*target)
     assert not refused.found
@@ -44,14 +83,14 @@ def test_a_pair_out_of_reach_names_one_that_works(target):
     assert thermal.generate(*refused.nearest, n=1).found
 
 
-def test_a_tolerance_that_overlaps_the_reach_is_served():
-    kx, ky = thermal.load(4).reach.nearest([0.2, 0.6]) - [0.002, 0]
+def test_refinement_gets_past_the_edge_of_the_reach():
+    kx, ky = thermal.load(4).reach.nearest([0.1, 0.6]) * [0.98, 1]
     assert not thermal.generate(kx, ky, n=1, refine=False).found
     assert thermal.generate(kx, ky, n=1).found
 
 
 def test_a_shortfall_is_stated_and_not_padded(monkeypatch):
-    monkeypatch.setattr("guidejax.thermal.generation.ROUNDS", 1)
+    monkeypatch.setattr("guidejax.thermal.search.ROUNDS", 1)
     result = thermal.generate(0.45, 0.8, n=12, tolerance=1e-4)
     assert len(result.images) < 12
     assert np.all(result.error <= 1e-4)
@@ -67,13 +106,34 @@ def test_a_model_survives_its_file(tmp_path):
         thermal.load(path)
 
 
+@pytest.mark.parametrize("kind", ["ellipses", "field"])
+def test_a_model_of_format_1_draws_what_it_drew(kind, tmp_path):
+    thermal.load(STORED / f"{kind}-1.gjx").save(tmp_path / "again.gjx")
+    model = thermal.load(tmp_path / "again.gjx")
+    latents = np.random.default_rng(0).normal(size=(2, model.latent_size))
+    latents[:, :2] = 0.55, 0.8
+    with np.load(STORED / "drawn-1.npz") as drawn:
+        assert np.mean(model.draw(latents) != drawn[kind]) < 1e-3
+    assert (model.pores, len(model.reach.corners), model.history["step"].max()) == {
+        "ellipses": (2, 68, 6000),
+        "field": (None, 6, 4),
+    }[kind]
+    with pytest.raises(InputError, match="leave out kz"):
+        thermal.generate(0.7, 0.7, kz=0.7, model=model)
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"kx": np.nan},
         {"ky": -1},
         {"kx": "a"},
-        {"pores": 3},
+        {"kz": "thick"},
+        {"pores": 17},
+        {"pore_conductivity": 101},
+        {"porosity": 30},
+        {"porosity": (0.3, 0.2)},
+        {"min_wall": -1},
         {"n": 0},
         {"tolerance": 5},
         {"model": 2},

@@ -5,9 +5,10 @@ import pytest
 from scipy import ndimage
 
 from benchmarks.thermal_peers import scikit_fem
-from benchmarks.thermal_solver import SQUARE_ARRAY, circular_hole
+from benchmarks.thermal_solver import SQUARE_ARRAY, circular_hole, cubic_array, spherical_hole
 from guidejax import InputError, thermal
-from guidejax.thermal.fields import RANGE, field_conductivity
+from guidejax.thermal.fields import SATURATION, field_properties
+from guidejax.thermal.preconditioners import slab_inverse
 
 SHAPE = 24, 36
 
@@ -102,17 +103,114 @@ def test_derivatives_match_differences():
     assert by_pore == pytest.approx((kx(image, 0.11) - kx(image, 0.09)) / 0.02, rel=2e-3)
 
 
-def test_a_moving_wall_has_the_derivative_of_theory():
-    distance = np.hypot(*(np.mgrid[:128, :128] - 63.5))
+@jax.jit
+def moving_wall(radius, pore):
+    def properties(radius):
+        distance = np.hypot(*(np.mgrid[:128, :128] - 63.5))
+        return field_properties(jnp.tanh((distance - radius) / SATURATION), pore, 1e-5)
 
-    def kx(radius):
-        return field_conductivity(jnp.tanh((distance - radius) / RANGE), 1e-5)[0]
+    return jax.jvp(properties, (radius,), (1.0,))
 
-    # Maxwell's k = (1 − f) / (1 + f) is good to 0.02% at an area fraction of 0.2.
-    radius = 128 * np.sqrt(0.2 / np.pi)
-    value, slope = jax.jit(jax.value_and_grad(kx))(radius)
-    assert value == pytest.approx(thermal.conductivity(distance > radius)[0], rel=1e-4)
-    assert slope == pytest.approx(-2 / 1.2**2 * 2 * 0.2 / radius, rel=0.1)
+
+@pytest.mark.parametrize("pore", [0.0, 0.3, 4.0, 100.0])
+def test_a_moving_wall_has_the_derivative_of_theory(pore):
+    # Maxwell's k = (1 + βf) / (1 − βf) is good to 0.02% at an area fraction f of 0.2.
+    radius, beta = 128 * np.sqrt(0.2 / np.pi), (pore - 1) / (pore + 1)
+    values, slopes = moving_wall(radius, pore)
+    expected = *thermal.conductivity(circular_hole(128, 0.2), pore), 0.2
+    np.testing.assert_allclose(values, expected, rtol=5e-3)
+    by_area = np.array([2 * beta / (1 - 0.2 * beta) ** 2] * 2 + [1])
+    np.testing.assert_allclose(slopes, by_area * 2 * 0.2 / radius, rtol=0.15)
+
+
+def test_volumes_agree_with_scikit_fem_and_their_flux_averages_to_it():
+    volume = blobs(0, 0.6, (7, 9, 11))
+    for pore in 0, 30:
+        measured = thermal.conductivity(volume, pore, dimensions=3)
+        np.testing.assert_allclose(measured, scikit_fem(volume, pore), rtol=3e-4)
+    flux = thermal.flux(volume, 30, dimensions=3)
+    np.testing.assert_allclose(np.diag(flux.mean((1, 2, 3))), measured, rtol=2e-3)
+
+
+@pytest.mark.parametrize("pore", [0, 0.1, 5])
+def test_a_cubic_array_of_spheres(pore):
+    volume = spherical_hole(32, 0.2)
+    expected = cubic_array(1 - volume.mean(), pore)
+    measured = thermal.tensor(volume, pore, dimensions=3)
+    np.testing.assert_allclose(measured, expected * np.eye(3), rtol=0.02, atol=1e-5)
+
+
+@pytest.mark.parametrize("waves", [(1, 0), (1, 1), (2, -1), (1, 3), (0, 0, 1), (1, -1, 1)])
+def test_a_laminate_at_any_angle(waves):
+    # Smooth layers have no staircase to spoil them.
+    dimensions, normal = len(waves), np.array(waves) / np.linalg.norm(waves)
+    side = 128 if dimensions == 2 else 32
+    phase = np.tensordot(waves, np.indices((side,) * dimensions)[::-1], 1) / side
+    layers = (1 + np.cos(2 * np.pi * phase)) / 2
+    across, along = np.sqrt(0.2), 0.6  # The harmonic and the plain mean of 0.2 + 0.8 × layers.
+    measured = thermal.tensor(layers, 0.2, dimensions=dimensions)
+    expected = along * np.eye(dimensions) - (along - across) * np.outer(normal, normal)
+    np.testing.assert_allclose(measured, expected, atol=1e-3)
+    values, axes = thermal.principal_axes(measured)
+    np.testing.assert_allclose(values, [along] * (dimensions - 1) + [across], atol=2e-3)
+    assert abs(axes[-1] @ normal) == pytest.approx(1, abs=1e-5)
+
+
+def test_empty_layers_at_45_degrees_and_islands():
+    layers = np.indices((128, 128)).sum(0) % 64 < 32
+    tensors = thermal.tensor(np.array([layers, ~circular_hole(128, 0.3)], float))
+    values, axes = thermal.principal_axes(tensors)
+    np.testing.assert_allclose(values, [[0.5, 0], [0, 0]], rtol=0.02, atol=1e-6)
+    np.testing.assert_allclose(np.abs(axes[0, 0] @ [1, -1]), np.sqrt(2), rtol=1e-5)
+
+
+def test_the_tensor_obeys_keller_and_ignores_where_the_cell_is_cut():
+    y, x = np.indices((128, 128)) - 60
+    image = 1.0 * (np.hypot((x + y) / 70, (x - 2 * y) / 50) > 1)
+    one, other, moved = thermal.tensor([image, 1 - image, np.roll(image, (5, 50), (0, 1))], 0.2)
+    assert abs(one[0, 1]) > 0.005
+    np.testing.assert_allclose(one, 0.2 * other / np.linalg.det(other), rtol=0.01)
+    np.testing.assert_allclose(moved, one, atol=1e-4)
+
+
+def test_the_tensor_of_a_volume_has_the_derivative_of_differences():
+    volume = np.random.default_rng(0).random((4, 5, 6))
+
+    def kxz(pore):
+        return thermal.tensor(volume, pore, dimensions=3, tolerance=1e-7)[0, 2]
+
+    both = jax.jit(jax.value_and_grad(kxz))
+    difference = float(both(0.11)[0] - both(0.09)[0]) / 0.02
+    assert float(both(0.1)[1]) == pytest.approx(difference, rel=5e-3)
+
+
+def test_multigrid_serves_a_large_image_of_odd_sides():
+    image = blobs(0, 0.85, (163, 19))
+    for pore in 0, 20:
+        measured = thermal.measure(image, pore)
+        np.testing.assert_allclose(measured.conductivity, scikit_fem(image, pore), rtol=3e-4)
+        assert measured.iterations.max() < 40
+
+
+def test_multigrid_on_a_volume_is_symmetric_and_nearly_exact():
+    def bar(nodes, along, between):
+        matrix = along * np.eye(nodes) + between * (np.eye(nodes, k=1) + np.eye(nodes, k=-1))
+        matrix[[0, -1], [0, -1]] /= 2
+        return matrix
+
+    shape = 18, 17, 84
+    fields = ndimage.gaussian_filter(
+        np.random.default_rng(0).normal(size=(2, *shape)), 1, axes=(1, 2, 3)
+    )
+    fields[..., [0, -1]] = 0
+    loads = 0
+    for axis in range(3):
+        bars = [bar(n, 2, -1) if a == axis else bar(n, 2 / 3, 1 / 6) for a, n in enumerate(shape)]
+        loads = loads + np.einsum("az,by,cx,nzyx->nabc", *bars, fields, optimize=True)
+    solved = np.array([*map(jax.jit(slab_inverse), loads)])
+    products = np.einsum("azyx,bzyx->ab", loads, solved)
+    np.testing.assert_allclose(products, products.T, atol=1e-5 * products.max())
+    np.testing.assert_allclose(np.diag(products), np.sum(loads * fields, (1, 2, 3)), rtol=0.15)
 
 
 def test_the_flux_averages_to_the_conductivity():
@@ -129,6 +227,9 @@ def test_the_flux_averages_to_the_conductivity():
         (np.full((4, 4), np.nan), {}, "between 0"),
         (np.ones(4), {}, "shape"),
         (np.ones((1, 5000)), {}, "4,096"),
+        (np.ones((4, 4)), {"dimensions": 3}, "z, y, x"),
+        (np.broadcast_to(True, (600,) * 3), {"dimensions": 3}, "512³"),
+        (np.ones((4, 4)), {"dimensions": 1}, "dimensions"),
         ("photo.png", {}, "read_image"),
         ([np.ones((2, 2)), np.ones((3, 3))], {}, "differ in size"),
         (np.ones((4, 4)), {"pore_conductivity": -1}, "pore_conductivity"),

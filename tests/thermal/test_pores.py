@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 from skimage.draw import ellipse
 
 from guidejax import thermal
+from guidejax.thermal.pores import thinnest_wall
 
 
 def drawn(*pores):
@@ -44,3 +46,22 @@ def test_round_pores_and_no_pores_have_no_orientation():
     table = thermal.morphology([drawn((30, 30, 9, 9, 0), (90, 90, 9, 10, 0)), drawn()])
     assert table["pores"].tolist() == [2, 0]
     assert table["orientation_consistency"].isna().all()
+
+
+@pytest.mark.parametrize("shape", [(30, 40), (12, 14, 16)])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_thinnest_wall_is_that_of_every_pair_of_pixels(shape, seed):
+    noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), 1.5)
+    solid = noise < np.quantile(noise, 0.95)
+    pixels, owners = np.argwhere(~solid), ndimage.label(~solid)[0][~solid]
+    gaps = np.linalg.norm(np.maximum(np.abs(pixels[:, None] - pixels) - 1, 0), axis=-1)
+    assert thinnest_wall(solid) == pytest.approx(gaps[owners[:, None] != owners].min())
+
+
+def test_the_pores_of_a_volume_are_counted():
+    volume = np.ones((10, 10, 10), bool)
+    volume[2:4, 2:4, 2:4] = volume[7:, 6:9, 6:9] = False
+    assert thermal.morphology(volume, dimensions=3).values.tolist() == [
+        [1, 1, pytest.approx(0.035)]
+    ]
+    assert np.isnan(thinnest_wall(volume[:5]))

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import jax
@@ -9,8 +10,11 @@ from typer.testing import CliRunner
 
 from guidejax import InputError, thermal
 from guidejax.cli.thermal import app
+from guidejax.thermal.generators import Architecture
+from guidejax.thermal.training import choose_architecture
 
 pytestmark = pytest.mark.slow
+STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +32,29 @@ def quick_compilation():
     jax.config.update("jax_disable_most_optimizations", before)
 
 
-def test_ellipses_are_recognised_and_the_error_falls():
-    model = thermal.train(thermal.dataset(64), steps=16)
-    assert model.pores == 4
+def test_ellipses_are_recognised(blobs):
+    ellipses = thermal.Microstructures.from_images(thermal.dataset(16, 3).images)
+    assert choose_architecture(ellipses, "auto") == Architecture(3, 32)
+    assert choose_architecture(blobs, "auto").pores is None
+
+
+def test_the_error_falls_on_mixed_data():
+    model = thermal.train(thermal.dataset(64, 3, mixed=True), steps=30)
     start, end = model.history[["kx_error", "ky_error"]].mean(axis=1)
     assert end < 0.9 * start
+    with pytest.raises(InputError, match="from 1 to 3"):
+        thermal.generate(0.7, 0.7, 4, model=model)
+
+
+@pytest.mark.usefixtures("quick_compilation")
+def test_a_checkpoint_of_format_1_resumes_as_it_did(blobs, tmp_path):
+    checkpoint = shutil.copy(STORED / "checkpoint-1.gjx", tmp_path)
+    model = thermal.train(blobs, steps=4, every=2, physics=0, checkpoint=checkpoint)
+    assert model.history["step"].tolist() == [0, 2, 4]
+    latents = np.random.default_rng(0).normal(size=(2, model.latent_size))
+    latents[:, :2] = 0.55, 0.8
+    with np.load(STORED / "drawn-1.npz") as drawn:
+        assert np.mean(model.draw(latents) != drawn["resumed"]) < 1e-3
 
 
 @pytest.mark.usefixtures("quick_compilation")
