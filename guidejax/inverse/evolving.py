@@ -12,13 +12,16 @@ from guidejax.search.evolution import EDGE, Cube
 POPULATION = 128
 FORBIDDEN = -1e18  # A log-likelihood below any real one, for a point outside the space.
 LIKELIEST = 0.5  # The share of the given points among which the starts are spread.
+AT_RANDOM = (
+    0.2  # The share of the starts that lie anywhere, since the likely ones may all be alike.
+)
 
 
 def starts_from(points: Point, rng: np.random.Generator, size: int = POPULATION) -> Cube:
-    """The likeliest point, and others far apart among the likelier ones."""
+    """The likeliest point, others far apart among the likelier ones, and some anywhere."""
     order = np.argsort(-points.log_likelihood, kind="stable")
     cube = expit(points.position[order[: max(size, int(LIKELIEST * len(order)))]].astype(float))
-    chosen = cube[farthest_first(cube, size)]
+    chosen = cube[farthest_first(cube, size - int(AT_RANDOM * size))]
     return np.vstack([chosen, rng.random((size - len(chosen), cube.shape[1]))]).clip(EDGE, 1 - EDGE)
 
 

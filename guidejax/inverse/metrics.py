@@ -12,9 +12,12 @@ from guidejax.errors import InputError, require_count
 from guidejax.model.model import Model
 from guidejax.model.validation import calibration_error, reliability
 from guidejax.problem.arrays import as_floats
+from guidejax.problem.checklist import Checklist
 from guidejax.problem.columns import as_frame
+from guidejax.problem.dataset import Dataset
 from guidejax.problem.parameters import Real, is_log
 from guidejax.problem.spacing import squared_distances
+from guidejax.problem.spec import Spec, as_spec
 from guidejax.problem.target import Target
 
 MAX_VENDI_DESIGNS = 10_000
@@ -32,6 +35,18 @@ def feasibility_rate(target: Target, curves: Any, grid: Any = None) -> float:
     """The share of curves that meet the target. A failed run, of NaN, does not."""
     met = target.contains(curves, grid)
     return float(np.mean(met)) if np.size(met) else float("nan")
+
+
+def margins(spec: Spec | Target, data: Dataset) -> pd.DataFrame:
+    """By how much each run meets each requirement, in its units. A negative margin fails.
+
+    Each run counts as it is, at its own conditions. One that lacks the response gives NaN.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError(f"The runs must be a Dataset, not a {type(data).__name__}.")
+    checklist = Checklist(as_spec(spec), data.space, data.layout)
+    found = checklist.margins(data.space.vectors(data.designs), data.values)
+    return pd.DataFrame(found, columns=checklist.names)
 
 
 def vendi_score(designs: Any, reference: Any = None, *, length: float | None = None) -> float:

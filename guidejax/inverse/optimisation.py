@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import logit
 
-from guidejax.inverse.evolving import log_likelihoods, starts_from
+from guidejax.inverse.evolving import AT_RANDOM, log_likelihoods, starts_from
 from guidejax.inverse.posterior import Assessment, to_free
 from guidejax.inverse.question import Question
 from guidejax.inverse.selection import as_written
@@ -47,7 +47,8 @@ def optimise(
 
     with progress("Optimising", None):
         search = Evolution(measure, starts_from(points, rng), rng)
-        spread = _spread(search.population.table[:, 1:])
+        first = search.population.table
+        spread = _spread(first[first[:, 0] >= np.quantile(first[:, 0], AT_RANDOM), 1:])
         weights, wanted = _weights(len(spread), len(search.population.cube), rng), _logit(least)
         floor, generations = (
             wanted,

@@ -148,6 +148,10 @@ def test_a_refusal_names_the_conflict_and_the_least_that_must_give(model):
     alone = gj.design(model, tube(2.5), **QUICK)
     assert "No design meets 'at(F, 0.5) >= 2.5', even with nothing else asked" in alone.message
     assert list(alone.relaxations) == ["at(F, 0.5) >= 2.5"]
+    both = gj.design(model, tube(2.5, 0.5), **QUICK)
+    assert "No design meets 'at(F, 0.5) >= 2.5' and 'mass <= 0.5'" in both.message
+    assert "'mass <= 0.5' by 0.5" in both.message
+    assert not both.relaxations
 
 
 def test_a_constraint_that_names_a_condition_holds_at_each(model):

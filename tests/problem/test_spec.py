@@ -63,7 +63,8 @@ def test_a_slice_needs_only_its_own_points_and_their_neighbours():
 
 
 def test_a_tie_counts_as_the_comparison_says():
-    assert ((margins("n <= 3", "n < 3") >= 0) == np.c_[N <= 3, N < 3]).all()
+    found = gj.metrics.margins(gj.Spec(["n <= 3", "n < 3"]), DATA)
+    assert (found >= 0).to_dict("list") == {"n <= 3": list(N <= 3), "n < 3": list(N < 3)}
 
 
 def test_a_function_and_a_band_have_margins_and_a_lacking_response_has_none():

@@ -31,6 +31,7 @@ FAR_WEIGHT = 0.3  # That of the other runs, when the errors' size is fitted.
 LEAST_ERROR = 1e-3  # In the runs' standard deviations.
 TINY = 1e-12
 LUCK = 1.6  # The factor by which a search can find an error's size too small by chance.
+CAUTION = 1.1  # A search also finds where predictions err in its favour, unlike held-out runs.
 MOST_STRETCH = 8.0  # Draws that hardly differ get the rest of their spread as a kernel's width.
 # The priors of `bias`, `shift`, log `gain`, log `floor` and `growth`. For the logarithms, 0 is the
 # value at which that part alone explains the errors.
@@ -127,7 +128,12 @@ def _fitted(runs: Rehearsal) -> Correction:
     runs = Rehearsal._make([*map(correction.standardise, runs[:3]), runs.remoteness])
     is_near = np.arange(len(margins)) < max(NEAR_RUNS, NEAR_SHARE * len(margins))
     correction = _moved_and_scaled(correction, runs, np.where(is_near, 1, FAR_WEIGHT))
-    return replace(_with_log_odds(correction, runs.take(is_near), steps), luck=LUCK)
+    return _guarded(_with_log_odds(correction, runs.take(is_near), steps))
+
+
+def _guarded(correction: Correction) -> Correction:
+    sizes = {name: CAUTION * getattr(correction, name) for name in ("gain", "floor", "error")}
+    return replace(correction, luck=LUCK, **sizes)
 
 
 def _moved_and_scaled(
