@@ -24,7 +24,9 @@ DRAWS_A_POINT = 4
 LEAST_DRAWS, MOST_DRAWS = 128, 4096
 MOST_DRAWN_VALUES = 2**22  # For one design. Long curves get fewer draws.
 SMOOTHING = 0.3  # With the fewest draws. It falls with the root of their number.
-AVERAGED_FROM = 256  # Points. With fewer, scatter enters through its mean and covariance alone.
+# With fewer points, as in a search, there are the fewest draws, and scatter enters only through its
+# mean and covariance.
+FINE_FROM = 256
 POINTS_A_PART = 4
 PART_POINTS = 64  # For a band of one made part.
 PARTS_AT_ONCE = 8
@@ -108,8 +110,8 @@ class Likelihood(eqx.Module):
             return replace(self, points=points)
         values = sum(len(view.centre) for view in self.views) * len(self.conditions.bases)
         most = min(MOST_DRAWS, DRAWS_A_POINT * points, MOST_DRAWN_VALUES // max(values, 1))
-        total = 1 << max(most, LEAST_DRAWS).bit_length() - 1
-        averaged = self.scatter is not None and points >= AVERAGED_FROM
+        total = 1 << max(most * (points >= FINE_FROM), LEAST_DRAWS).bit_length() - 1
+        averaged = self.scatter is not None and points >= FINE_FROM
         count = LEAST_DRAWS if averaged else total
         few = 0 if self.scatter is None or averaged else len(self.scatter.sketch)
         return replace(self, points=points, draws=self.dependence.draws(total // count, count, few))
@@ -131,7 +133,7 @@ class Likelihood(eqx.Module):
     ) -> Float[Array, " groups"]:
         """For each group of terms, the log probability that all of them hold."""
         runs, scatter = self.conditions.runs(offsets), self.scatter
-        if scatter is None or self.draws is None or self.points < AVERAGED_FROM:
+        if scatter is None or self.draws is None or self.points < FINE_FROM:
             return self._of_part(runs, self._block(0), groups, self.points)
         blocks, parts = len(self.draws.weights), scatter.parts[: self.points // POINTS_A_PART]
 
