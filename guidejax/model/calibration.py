@@ -28,6 +28,13 @@ POINTS = 64
 TUNING_POINTS = 256  # Of a longer curve, about so many are enough to tune on.
 # On the logarithms of `gains`. The moments are already sized, and the floor guards against that.
 GAIN_BOUNDS = [(-1.0, 1.0), (-1.0, 1.0), (-3.0, 1.0)]
+PIVOT_TOLERANCE = 0.04  # The change of a probability that fewer pivots may make.
+BANDS_A_RUN = 3  # How many independent outcomes all the practice bands of one run are worth.
+FIRST_TAILS = 0.35
+# Standard deviations of the priors that hold a correction back where the runs are few. That of the
+# tails is also their expected value.
+LOG_SCALE_PRIOR, TAILS_PRIOR, SLOPE_PRIOR, INTERCEPT_PRIOR = 0.5, 0.3, 0.2, 0.4
+CORRECTION_BOUNDS = [(0.5, 1.5), (-3.0, 3.0)]  # On the slope and the intercept of the log odds.
 
 
 @stored_as("calibration")
@@ -47,8 +54,9 @@ class Calibration(eqx.Module):
     varies: Bool[Any, " k"]
     scoring: Scoring
 
-    def __call__(self, moments: Moments, doubt: Any = 0.0) -> Forecast:
-        variance = (self.gains[0] * moments.std) ** 2 + (self.gains[2] * self.floor) ** 2 + doubt
+    def __call__(self, moments: Moments, extra_variance: Any = 0.0) -> Forecast:
+        variance = (self.gains[0] * moments.std) ** 2 + (self.gains[2] * self.floor) ** 2
+        variance += extra_variance
         factor = jnp.concatenate([self.shapes * jnp.sqrt(variance), self.gains[1] * moments.spread])
         noise = variance * (1 - (self.shapes**2).sum(0))
         covariance = LowRank(factor * self.varies, noise * self.varies)
@@ -128,7 +136,7 @@ def size_errors(held: HeldOut, correlation: np.ndarray | None) -> Calibration:
     gains = fit_gains(errors, parts, held.scale, GAIN_BOUNDS)
 
     def using(curves: np.ndarray) -> Calibration:
-        scoring = _scoring(min(len(varies), 8), 0.35)
+        scoring = _scoring(min(len(varies), 8), FIRST_TAILS)
         return Calibration(gains, floor, _shapes(curves), varies, scoring)
 
     if correlation is None:
@@ -155,14 +163,16 @@ def with_pivots(calibration: Calibration, held: HeldOut, least: int) -> Calibrat
         return np.exp(few.log_probabilities(using(most), 256, np.int32(pivots)))
 
     # What is left of the error is a small, steady bias, which the correction below takes out.
-    return using(most if least == most else max(least, choose_pivots(probabilities, most, 0.04)))
+    return using(
+        most if least == most else max(least, choose_pivots(probabilities, most, PIVOT_TOLERANCE))
+    )
 
 
 def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
     """Tune the overall scale, the tails and the final correction to the bands' outcomes."""
     outcomes, pivots = held.outcomes, calibration.scoring.pivots
     # The bands of one run rise and fall together, so it is the runs that count as evidence.
-    evidence = 3 * len(np.unique(held.trials.rows))
+    evidence = BANDS_A_RUN * len(np.unique(held.trials.rows))
     some = held.first(max(1024, 2 * evidence)).thinned()
     floor, shapes, varies = held.thin((calibration.floor, calibration.shapes, calibration.varies))
 
@@ -171,11 +181,11 @@ def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
         return replace(calibration, gains=gains, scoring=_scoring(pivots, abs(x[1])))
 
     def cost(x: np.ndarray) -> float:
-        doubt = (x[0] / 0.5) ** 2 + (x[1] / 0.3 - 1) ** 2
+        penalty = (x[0] / LOG_SCALE_PRIOR) ** 2 + (x[1] / TAILS_PRIOR - 1) ** 2
         odds = some.log_odds(replace(candidate(x), floor=floor, shapes=shapes, varies=varies))
-        return log_loss(odds, some.outcomes) + doubt / 2 / evidence
+        return log_loss(odds, some.outcomes) + penalty / 2 / evidence
 
-    options = {"initial_simplex": [[0, 0.35], [0.25, 0.35], [0.1, 0.6]], "maxfev": 16}
+    options = {"initial_simplex": [[0, FIRST_TAILS], [0.25, FIRST_TAILS], [0.1, 0.6]], "maxfev": 16}
     best = minimize(cost, np.zeros(2), method="Nelder-Mead", options=options).x
     tuned = candidate(best)
     slope, intercept = fit_log_odds(held.log_odds(tuned), outcomes, evidence)
@@ -192,10 +202,10 @@ def fit_log_odds(
     odds = odds.clip(-12, 12)
 
     def cost(x: np.ndarray) -> float:
-        penalty = ((x[0] - 1) / 0.2) ** 2 + (x[1] / 0.4) ** 2
+        penalty = ((x[0] - 1) / SLOPE_PRIOR) ** 2 + (x[1] / INTERCEPT_PRIOR) ** 2
         return log_loss(x[0] * odds + x[1], outcomes) + penalty / 2 / evidence
 
-    slope, intercept = minimize(cost, np.array([1.0, 0]), bounds=[(0.5, 1.5), (-3, 3)]).x
+    slope, intercept = minimize(cost, np.array([1.0, 0]), bounds=CORRECTION_BOUNDS).x
     return float(slope), float(intercept)
 
 

@@ -18,8 +18,8 @@ from guidejax.surrogates.field import NeuralField
 from guidejax.surrogates.gp import GP
 from guidejax.surrogates.mlp import MLP
 
-HOPELESS = 1.15  # Times the best error, beyond what the luck of the held-out runs can explain.
-LUCK = 1.5  # Standard errors.
+CLEARLY_WORSE = 1.15  # Times the best error, beyond what the luck of the held-out runs can explain.
+STANDARD_ERRORS = 1.5  # Of that luck.
 LEAST_SHARE = 0.45  # Of an even weight. A part with less is not worth the slower search.
 RESAMPLES = 32
 
@@ -131,10 +131,10 @@ def _losses(moments: list[Moments], errors: Float[np.ndarray, "c n k"]) -> Float
 
 def _contenders(moments: list[Moments], errors: Float[np.ndarray, "c n k"]) -> np.ndarray:
     losses = _losses(moments, errors)
-    excess = losses - HOPELESS**2 * losses[losses.mean(1).argmin()]
-    likely = excess.mean(1) <= LUCK * excess.std(1) / np.sqrt(excess.shape[1])
+    excess = losses - CLEARLY_WORSE**2 * losses[losses.mean(1).argmin()]
+    likely = excess.mean(1) <= STANDARD_ERRORS * excess.std(1) / np.sqrt(excess.shape[1])
     # One huge error makes a mean uncertain, and must not keep a poor candidate in.
-    return np.flatnonzero(likely & (losses.mean(1) <= HOPELESS**6 * losses.mean(1).min()))
+    return np.flatnonzero(likely & (losses.mean(1) <= CLEARLY_WORSE**6 * losses.mean(1).min()))
 
 
 def _parts(

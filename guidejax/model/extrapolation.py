@@ -28,7 +28,8 @@ from guidejax.surrogates.jumps import branch_frames
 CAUTIOUS_GROWTH, CAUTIOUS_SURPRISE = 0.6, 0.02
 REACH = 0.75  # The quantile of the shell's distances up to which its rates hold.
 RATE_SPREAD = 1.5  # How far the logarithm of a rate differs from one problem to the next.
-TAIL, STRAY = 0.05, 1.0  # A run strays if it lies this far from the box without these tails.
+EXTREME_SHARE = 0.05  # Of the runs, at each end of a feature. The others make up the bulk.
+STRAY = 1.0  # In standard deviations: how far from the bulk a run lies that is not known ground.
 SHELL = 0.6  # The share of the runs that is held out.
 SHELL_FEATURES = 3  # Cutting more of them would leave the shell too thin to show a trend.
 LEAST_LEVELS = 4  # Of a feature that is cut.
@@ -72,7 +73,7 @@ class Extent(eqx.Module):
         features = runs.features
         # A rare label, or a rare setting of a switch, is as well known as its runs make it.
         is_switch = ((features == features.min(0)) | (features == features.max(0))).all(0)
-        bulk = np.quantile(features, [TAIL, 1 - TAIL], axis=0)
+        bulk = np.quantile(features, [EXTREME_SHARE, 1 - EXTREME_SHARE], axis=0)
         bulk = np.where(is_switch, [features.min(0), features.max(0)], bulk)
         apart = np.linalg.norm(features - features.clip(*bulk), axis=1)
         near = features[apart <= max(STRAY, 2 * np.median(apart))]
@@ -83,7 +84,7 @@ class Extent(eqx.Module):
         beyond = xp.maximum(xp.maximum(self.low - features, features - self.high), 0)
         return xp.sqrt((beyond**2).sum(-1) + 1e-12)
 
-    def doubt(
+    def widen(
         self, features: Float[Array, " features"], moments: Moments
     ) -> tuple[Moments, Float[Array, " k"]]:
         """The moments widened, and the variance to add to them."""

@@ -56,7 +56,7 @@ class Fitted(Forecaster):
         features = self.encoder(offsets)
         moments = Moments(*self.predictor(features))
         moments = moments if self.sizing is None else self.sizing(features, moments)
-        forecast = self.calibration(*self.extent.doubt(features, moments))
+        forecast = self.calibration(*self.extent.widen(features, moments))
         if self.survival is None:
             return forecast
         return replace(forecast, log_survival=self.survival(features))

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 LADDER = (4, 8, 16, 32, 64, 128, 256, 512)
+WORTHWHILE = 1.5  # The least factor by which fewer pivots are worth a trial.
 
 
 def choose_pivots(
@@ -15,11 +16,11 @@ def choose_pivots(
 
     Bands count as far as their outcome is in doubt; any number of pivots gets the others right.
     """
-    if not (fewer := [pivots for pivots in LADDER if 1.5 * pivots < most]):
+    if not (fewer := [pivots for pivots in LADDER if WORTHWHILE * pivots < most]):
         return most
     exact = probabilities(most)
-    doubt = exact * (1 - exact) + 1e-6
+    weights = exact * (1 - exact) + 1e-6
     for pivots in fewer:
-        if np.average((probabilities(pivots) - exact) ** 2, weights=doubt) <= tolerance**2:
+        if np.average((probabilities(pivots) - exact) ** 2, weights=weights) <= tolerance**2:
             return pivots
     return most

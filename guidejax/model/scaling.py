@@ -8,7 +8,7 @@ from jaxtyping import Float
 from guidejax.problem.arrays import namespace
 
 LEAST_SPAN = 300  # From the small values to the large ones, for a logarithm to be worth a trial.
-TAIL = 0.05
+EXTREME_SHARE = 0.05
 NOISE_FLOORS = 3  # Where noise changes the sign of values, the scale is linear this far above it.
 
 
@@ -37,7 +37,9 @@ def suggest_knee(curves: Float[np.ndarray, "n k"]) -> float | None:
         return None
     # Curves that swing through zero are small there by chance, and need no logarithm.
     opposite = -values[values < 0]
-    knee = NOISE_FLOORS * np.quantile(opposite, 1 - TAIL) if len(opposite) else values.min()
-    small, large = np.quantile(np.maximum(values, knee), [TAIL, 1 - TAIL])
+    knee = (
+        NOISE_FLOORS * np.quantile(opposite, 1 - EXTREME_SHARE) if len(opposite) else values.min()
+    )
+    small, large = np.quantile(np.maximum(values, knee), [EXTREME_SHARE, 1 - EXTREME_SHARE])
     # Rounding makes the knee the same in any units.
     return float(np.float32(knee / large) * large) if large > LEAST_SPAN * small else None

@@ -28,7 +28,9 @@ USUAL_EFFECT = 0.015  # The prior's scale for an input's effect on the log of th
 LUCK = 2.0  # The factor by which a search can find a spread too small by chance.
 SWEEPS = 12
 LARGEST_RATIO = 4  # An error counts as at most so many times what was expected.
-TAIL = 0.01  # No design gets a factor beyond those of all but this share of the held-out runs.
+EXTREME_SHARE = (
+    0.01  # No design gets a factor beyond those of all but this share of the held-out runs.
+)
 
 
 @stored_as("sizing")
@@ -148,7 +150,7 @@ def fit_sizing(held: Runs, moments: Moments, varies: np.ndarray) -> tuple[Sizing
         ratios = _ratios(abs(errors) / expected, (expected * unit) ** 2)
         terms = sizing.terms(held.features, moments)
         effects, log_factor, optimism = _regress(terms, ratios, held.groups)
-    least, _, most = seen = np.quantile(log_factor, [TAIL, 0.5, 1 - TAIL])
+    least, _, most = seen = np.quantile(log_factor, [EXTREME_SHARE, 0.5, 1 - EXTREME_SHARE])
     sizing = replace(sizing, effects=effects, log_factors=seen, optimism=np.asarray(optimism))
     return sizing, sizing.sized(moments, signs, log_factor.clip(least, most))
 
