@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -14,6 +15,11 @@ import guidejax as gj
 from benchmarks.harness import timed
 from benchmarks.timing.cases import ONCE
 from benchmarks.timing.resonator import spectra
+
+SPEC = """
+require = ["max(y[0.5:]) >= 1.2", "abs(argmax(y[:0.5]) - 0.3) <= 0.05"]
+scatter = { x1 = 0.02, x2 = 0.02 }
+"""
 
 
 def uniform(*shape, seed=0):
@@ -59,6 +65,8 @@ VALUES = {
     "large": lambda: gj.load("large.gjx"),
     "fitted": lambda: gj.load("fitted.gjx"),
     "target": partial(unseen, 5, 50),
+    "spec": lambda: gj.read_spec("spec.toml"),
+    "key": lambda: jax.random.key(0),
     "far_target": lambda: gj.Target(3 - unseen(5, 50).curve, "10%"),
     "large_target": partial(unseen, 20, 200),
     "targets_8": lambda: gj.read_targets("targets_8.csv", "10%"),
@@ -97,6 +105,7 @@ def write_images(folder):
 
 
 FILES = {
+    "spec.toml": lambda path: Path(path).write_text(SPEC),
     "runs_200.csv": lambda path: write_runs(path, VALUES["runs_200"]()),
     "runs_5000.csv": lambda path: write_runs(path, VALUES["runs_5000"]()),
     "targets_8.csv": write_targets,

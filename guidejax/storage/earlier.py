@@ -56,7 +56,9 @@ def _unlisted(folder: Path, settings: dict[str, object]) -> tuple[str, ...]:
 
 def _images(folder: Path) -> Digests:
     rows = _rows(folder / IMAGE_TABLE, "file", "kx", "ky")
-    names = [row["file"] for row in rows if re.fullmatch(r"image-\d+\.png", row["file"])]
+    pattern = r"image-\d+\.png|volume-\d+\.tif"
+    names = [row["file"] for row in rows if re.fullmatch(pattern, row["file"])]
+    names += [name.replace(".tif", ".stl") for name in names if name.endswith(".tif")]
     if not names:
         return {}
     picture = "coverage.pdf" if "weight" in rows[0] else "report.html"
