@@ -92,7 +92,7 @@ def _costs(
     def costs(table: Table) -> Float[np.ndarray, "members n"]:
         scaled, known = table[:, 1:] / spread, (table[:, 0] >= floor) & np.isfinite(table).all(1)
         if known.any():
-            front = scaled[known][_undominated(scaled[known])]
+            front = scaled[known][undominated(scaled[known])]
             reach = np.ptp(front, axis=0)
             scaled = (scaled - front.min(0)) / np.where(reach > 0, reach, 1)
         worst = (weights[:, None] * scaled).max(-1) + BALANCE * scaled.sum(-1)
@@ -169,7 +169,7 @@ def _varied(
     """
     order, window = np.lexsort(costs.T[::-1]), WINDOW
     if costs.shape[1] > 1:
-        order = order[_undominated(costs[order])]
+        order = order[undominated(costs[order])]
         return order[np.sort(farthest_first(costs[order] / _spread(costs[order]), count))]
     while len(order):
         inside = order[costs[order, 0] <= costs[order[0], 0] + window]
@@ -180,7 +180,7 @@ def _varied(
     return order
 
 
-def _undominated(costs: Float[np.ndarray, "n objectives"]) -> Bool[np.ndarray, " n"]:
+def undominated(costs: Float[np.ndarray, "n objectives"]) -> Bool[np.ndarray, " n"]:
     """The rows that no other matches in every cost and beats in one. Of equal rows, the first."""
     kept, left = np.zeros(len(costs), bool), np.lexsort(costs.T[::-1])
     while len(left):

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from guidejax.errors import InputError
-from guidejax.inverse.optimisation import _undominated
+from guidejax.inverse.optimisation import undominated
 from guidejax.inverse.posterior import Assessment
 from guidejax.inverse.question import Question
 from guidejax.inverse.result import Result
@@ -138,7 +138,7 @@ def _best_first(
     """The designs to return: by the first objective, or else the likeliest first."""
     kept = np.flatnonzero(confirmed.probability >= job.least_returned)
     if costs.shape[1] > 1:
-        kept = kept[_undominated(costs[kept])]
+        kept = kept[undominated(costs[kept])]
     return kept[np.lexsort([-confirmed.probability[kept], *costs[kept].T[::-1]])]
 
 

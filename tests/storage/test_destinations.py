@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import guidejax as gj
+from guidejax.problem.checklist import Checklist
 from guidejax.report.design import Check, save_result
 from guidejax.report.summary import save_results
 from guidejax.storage.destinations import check_folder, results_folder
@@ -34,8 +35,20 @@ def workspace(tmp_path, monkeypatch):
 def result(line_model):
     designs = line_model.space.sample(2)
     target = gj.Target(line_model.grid, 0.1, line_model.grid)
-    found = "Found.", designs, np.ones(2), designs[:0], designs[:1], {}
-    return gj.Result(*found, line_model, target, line_model.space)
+    return gj.Result(
+        message="Found.",
+        designs=designs,
+        probability=np.ones(2),
+        requirements=pd.DataFrame({"y": np.ones(2)}),
+        objectives=designs[[]],
+        draws=designs[:0],
+        closest=designs[:1],
+        diagnostics={},
+        model=line_model,
+        target=target,
+        checklist=Checklist(gj.Spec(bands=target), line_model.space, line_model.layout),
+        space=line_model.space,
+    )
 
 
 @pytest.fixture
