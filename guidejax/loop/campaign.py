@@ -141,6 +141,7 @@ class Campaign:
         self._enter(entry | ({"failure": outcome.failure} if outcome.failure else {}))
 
     def withdraw(self, numbers: Sequence[int]) -> None:
+        """These runs will not be made, or their failures are not to count."""
         if numbers:
             self._enter({"event": "withdraw", "numbers": list(numbers)})
 
@@ -313,6 +314,8 @@ class Campaign:
             case "withdraw":
                 for number in entry["numbers"]:
                     self.pending.pop(number, None)
+                if ended := self.ended.intersection(entry["numbers"]):
+                    self.runs = [run for run in self.runs if run.request.number not in ended]
             case "outage":
                 since = entry["since"]
                 self.runs = [r for r in self.runs if not r.failed or r.request.round < since]

@@ -10,7 +10,8 @@ from guidejax.loop.campaign import Run
 from guidejax.loop.execution import Outcome
 from guidejax.storage.files import FilePath
 
-ROUNDING = 1e-5  # Of a response's size. Single precision on another machine differs by less.
+# Of a response's range, and of its size. Single precision on another machine differs by less.
+ROUNDING, LEAST_ROUNDING = 1e-5, 1e-6
 MOST_RERUNS = 4
 SCATTERS = 6  # How far a noisy simulator's mean may lie from the old run, in its own scatter.
 
@@ -37,7 +38,8 @@ def require_same_responses(
             differences = differences[:, np.isfinite(differences).all(0)]
             if not differences.size:
                 raise refusal("gives other points")
-            rounding = ROUNDING * np.nanmax(abs(old))
+            given = np.extract(np.isfinite(old), old)
+            rounding = max(ROUNDING * np.ptp(given), LEAST_ROUNDING * abs(given).max())
             distance = np.sqrt(np.mean(differences.mean(0) ** 2))
             scatter = np.sqrt(differences.var(0, ddof=1).mean()) if len(reruns) > 1 else 0
             is_exact = len(reruns) > 1 and scatter <= rounding

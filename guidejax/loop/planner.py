@@ -1,7 +1,7 @@
 """A loop's model, and the stock of designs that it has chosen but not yet handed out."""
 
 from collections import deque
-from itertools import compress
+from itertools import compress, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class Planner:
         self._rows: dict[int, int] = {}  # By the number of a run.
         self._fitted_runs: set[int] = set()
         self._fitted_size = 0
+        self._last_known = 0  # The number of the last run that the search knew of.
 
     @property
     def in_stock(self) -> int:
@@ -114,10 +115,8 @@ class Planner:
         claims = [None if np.isnan(claim) else claim for claim in batch.probability.tolist()]
         orders = list(map(Order, self._runs_by_design(batch.vectors), claims))
         with campaign.up_to_date():
-            # The old stock, or another process, may have handed out one of them in the meantime.
-            since = [each.design for number, each in campaign.requests.items() if number > asked]
-            orders = [order for order in orders if order.runs[0] not in since]
-            self.stock, self.handed_out = deque(self._unfinished() + orders), 0
+            self.stock = deque(self._unfinished() + orders)
+            self.handed_out, self._last_known = 0, asked
         return batch
 
     def hand_out(self, task: str = "") -> Request | None:
@@ -128,7 +127,7 @@ class Planner:
                 design = runs.pop(0)
                 if not runs:
                     self.stock.popleft()
-                if all(design != request.design for request in self.campaign.pending.values()):
+                if not self._was_asked_meanwhile(design):
                     self.handed_out += 1
                     new_round = self.handed_out == 1
                     return self.campaign.ask(design, claimed, new_round=new_round, task=task)
@@ -138,6 +137,13 @@ class Planner:
         """The requests' designs and conditions, with their numbers as the index."""
         designs = self.job.space.frame(self.job.vectors([each.design for each in requests]))
         return designs.set_axis(pd.Index([each.number for each in requests], int, name="run"))
+
+    def _was_asked_meanwhile(self, design: dict[str, Any]) -> bool:
+        """The old stock, or another process, may have handed it out since the search began."""
+        later = takewhile(
+            lambda each: each.number > self._last_known, reversed(self.campaign.requests.values())
+        )
+        return any(design == request.design for request in later)
 
     def _filling(self, n: int, tried: Float[np.ndarray, "t designed"], asked: int) -> Batch:
         job, space = self.job, self.job.design_space

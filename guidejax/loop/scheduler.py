@@ -6,7 +6,7 @@ it does, a second thread goes on recording runs and handing out the designs that
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from threading import Event
@@ -30,6 +30,7 @@ from guidejax.model.preparation import LEAST_DESIGNS
 QUICK_LOOP = 120
 MOST_ON_ONE_MODEL = 0.5  # Of the budget, however slow a refit is.
 EARLY_REFIT = 0.5  # Of a batch. A refit alongside starts early, since runs go on while it works.
+INTERRUPT_DELAY = 30  # Seconds. Compiling or training may take this long to notice an interrupt.
 UNRECORDED = 0  # The number of a run that stays out of the journal.
 
 
@@ -51,6 +52,7 @@ class Scheduler:
     overlap: bool | None
     advance: Callable[[float], None]
     _started_at: dict[int, float] = field(default_factory=dict)
+    _failed_at: dict[int, float] = field(default_factory=dict)
     _run_seconds: float = 0
     _timed_runs: int = 0
     _planning_seconds: float = 0
@@ -183,9 +185,19 @@ class Scheduler:
             serving = thread.submit(self._serve, planned.is_set)
             try:
                 yield
+            except KeyboardInterrupt:
+                interrupted_at = time.monotonic()
+                planned.set()
+                wait([serving])
+                self._forget_failures(since=interrupted_at - INTERRUPT_DELAY)
+                raise
             finally:
                 planned.set()
         serving.result()
+
+    def _forget_failures(self, since: float) -> None:
+        """Ctrl-C ends the solvers at once, and the second thread may have recorded that."""
+        self.campaign.withdraw([number for number, at in self._failed_at.items() if at >= since])
 
     def _finish_running(self) -> None:
         with self._breakdowns_explained():
@@ -202,6 +214,8 @@ class Scheduler:
                 self.campaign.record(number, self.campaign.placed(outcome))
                 self.watch.look()
                 self.advance(1)
+        if not outcome.responses:
+            self._failed_at[number] = time.monotonic()
         if number in self._started_at:
             self._run_seconds += time.monotonic() - self._started_at.pop(number)
             self._timed_runs += 1

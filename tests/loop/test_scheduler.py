@@ -136,6 +136,27 @@ def test_an_interrupt_during_a_refit_keeps_the_runs_under_way(refine, simulate, 
     assert len(ended(journal)) == len(started) >= 2
 
 
+def test_solvers_that_an_interrupt_ends_before_a_refit_notices_are_not_failures(
+    refine, simulate, journal, blind
+):
+    def late_interrupt():
+        if len(blind.fits) == 2:
+            pressed.set()
+            wait_until(lambda: '"failure"' in journal.read_text())
+            raise KeyboardInterrupt
+
+    def solver(design):
+        if next(calls) >= 2 and pressed.wait(100):
+            raise RuntimeError("exited with -2")
+        return simulate(design)
+
+    blind.during_fit, pressed, calls = late_interrupt, threading.Event(), count()
+    with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
+        refine(solver, budget=40, batch=2, executor=pool, overlap=True)
+    result = refine(simulate, budget=6)
+    assert (len(result.data), len(result.data.failed)) == (126, 0)
+
+
 def test_a_broken_pool_is_not_blamed_on_the_designs(refine, journal):
     pool = ProcessPoolExecutor(1, get_context("spawn"), partial(os._exit, 1))
     with pool, pytest.raises(gj.InputError, match="executor broke"):
