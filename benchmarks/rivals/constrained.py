@@ -71,7 +71,9 @@ def constrained(data, margins, runs, space, objective, n, seed):
     with warnings.catch_warnings(action="ignore"):
         model = Margins(data, margins, runs)
         pool = _candidates(space, model, objective, np.random.default_rng(seed))
-        sure = pool[pool.p >= 0.9].sort_values("cost")[list(space.names)]
+        # Where too few reach 90%, the likeliest make up the number.
+        order = np.lexsort([pool.cost, -pool.p.clip(upper=0.9)])
+        sure = pool.iloc[order][list(space.names)]
         batch = _batch(model, pool, objective(data.designs), (margins >= 0).all(1), n)
     return {
         "BoTorch, qLogEI": batch[list(space.names)],
