@@ -1,4 +1,4 @@
-"""The predicted values of a spec's objectives."""
+"""A spec's objectives as a search sees them: quickly, and in single precision."""
 
 import equinox as eqx
 import jax

@@ -17,15 +17,15 @@ from guidejax.search.evolution import Costs, Cube, Evolution, Members, Table, li
 
 STAGES = 2  # After each, the search's own probabilities are checked against the reported ones.
 GENERATIONS, GENERATIONS_A_PARAMETER = 16, 4  # The most in a stage.
-CHECKED = 8
+CHECKED = 8  # Designs by which that is done.
 LARGEST_GAP = 1.5  # In log odds, between the two kinds of probability.
 CERTAIN = 0.9995  # Beyond it, neither kind tells designs apart.
 # How much worse than the best a design may be, in standard deviations among the probable designs.
 WINDOW = 0.06
-SPREADING_GENERATIONS = 16
+SPREADING_GENERATIONS, TRIES_A_DESIGN = 16, 8  # The least of each, in which to fill that window.
 SAFETIES = 0.0, 0.3, 0.8, 2.0  # In log odds: room that is left in turn, until enough designs pass.
-END_SAFETIES = -0.15, 0.0, 0.15, 0.4
-SPARES = 4
+END_SAFETIES = -0.15, 0.0, 0.15, 0.4  # The same for the very best, which are all tried at once.
+SPARES = 4  # Candidates beyond those that are needed, as some will fall short.
 APART = 0.01  # In the parameters' standard deviations: nearer designs count as one.
 ON_AN_END = 8  # Members that seek each end of a trade-off.
 BALANCE = 0.02  # The weight of every objective for every member, which rules out needless waste.
@@ -50,15 +50,13 @@ def optimise(
         first = search.population.table
         spread = _spread(first[first[:, 0] >= np.quantile(first[:, 0], AT_RANDOM), 1:])
         weights, wanted = _weights(len(spread), len(search.population.cube), rng), _logit(least)
-        floor, generations = (
-            wanted,
-            GENERATIONS + GENERATIONS_A_PARAMETER * points.position.shape[1],
-        )
+        floor = wanted
+        generations = GENERATIONS + GENERATIONS_A_PARAMETER * posterior.chart.dimension
         for _ in range(STAGES):
             search.run(_costs(weights, spread, floor), generations)
             floor = wanted + _gap(question, search.population, wanted)
         if len(spread) == 1:
-            _spread_out(search, floor, WINDOW * spread[0])
+            _spread_out(search, floor, WINDOW * spread[0], n)
         return _passing(question, search.seen, n, least, floor, spread)
 
 
@@ -109,7 +107,7 @@ def _gap(question: Question, population: Members, wanted: float) -> float:
     return float(np.median(gaps).clip(-LARGEST_GAP, LARGEST_GAP))
 
 
-def _spread_out(search: Evolution, floor: float, window: float) -> None:
+def _spread_out(search: Evolution, floor: float, window: float, n: int) -> None:
     """Let the population drift over all that is probable and nearly as good as the best."""
     odds, costs = search.seen.table.T
     if not (known := (odds >= floor) & np.isfinite(costs)).any():
@@ -122,7 +120,7 @@ def _spread_out(search: Evolution, floor: float, window: float) -> None:
     def level(table: Table) -> Float[np.ndarray, "1 n"]:
         return limited(np.maximum(table[:, 1], edge) / window, floor - table[:, 0])[None]
 
-    search.run(level, SPREADING_GENERATIONS, until_settled=False)
+    search.run(level, max(SPREADING_GENERATIONS, TRIES_A_DESIGN * n // size), until_settled=False)
 
 
 def _passing(
@@ -136,10 +134,8 @@ def _passing(
     """Choose, score afresh, and choose again with more room while too few pass."""
     posterior, untried = question.posterior, np.isfinite(seen.table).all(1)
     features = question.features(posterior.chart.vectors(seen.cube))
-    costs, found = (
-        seen.table[:, 1:] / spread,
-        posterior.assess(posterior.chart.vectors(seen.cube[:0])),
-    )
+    costs = seen.table[:, 1:] / spread
+    found = posterior.assess(posterior.chart.vectors(seen.cube[:0]))
 
     def probable(safety: float) -> Int[np.ndarray, " m"]:
         return np.flatnonzero(untried & (seen.table[:, 0] >= min(floor + safety, _logit(1.0))))

@@ -69,9 +69,13 @@ class Question:
 
     def costs(self, vectors: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n objectives"]:
         """The predicted objectives times their signs, at the worst of the conditions."""
-        if self.objectives is None:
-            return np.zeros((len(vectors), 0))
-        return self.objectives.costs_of(vectors - self.space.origin)
+        checklist, count = self.checklist, len(self.checklist.objectives)
+        if not count or not len(vectors):
+            return np.zeros((len(vectors), count))
+        runs = self.spec.runs(self.space.frame(vectors))
+        values = self.model.space.vectors(runs), self.model.predicted_values(runs)
+        costs = checklist.objective_values(*values) * [each.sign for each in checklist.objectives]
+        return costs.reshape(len(vectors), -1, count).max(1)
 
     def predicted_objectives(
         self, vectors: Float[np.ndarray, "n d"]
