@@ -69,6 +69,8 @@ def drive(address, folder, is_synchronous, starting, budget, median, gp):
 
     data, target = smooth_problem(0, starting or 150)
     words = [sys.executable, "-S", folder / "solver.py", median, LOG_SPREAD]
+    # The log is a file that the command names, and it changes. So a restart makes one run again,
+    # to check that the simulator is still the same.
     command = gj.Command([*words, "{design}", "{curve}", folder / "log.csv"])
     began = time.time()
     with Client(address) as client:

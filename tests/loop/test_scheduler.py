@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 import guidejax as gj
+from guidejax.cli.cluster import Runners
 from guidejax.loop.campaign import Campaign
 from guidejax.loop.dask_workers import DaskWorkers
 
@@ -238,7 +239,8 @@ def test_a_dask_cluster_finishes_the_budget_with_a_worker_killed(client, refine,
             return design.x1 * grid
         return os.kill(os.getpid(), signal.SIGKILL)
 
-    result = refine(simulate, budget=10, batch=5, executor=client.get_executor())
+    with Runners(None, client.scheduler.address, None).executor() as executor:  # As for --dask.
+        result = refine(simulate, budget=10, batch=5, executor=executor)
     assert not is_alive(int(victim.read_text()))
     assert (len(result.data), len(result.data.failed)) == (130, 0)
     new = result.data[120:]
