@@ -85,15 +85,10 @@ class Explored(NamedTuple):
 
 def solve(request: Request, specs: Sequence[Spec]) -> list[Solution]:
     """A solution for each spec. An accelerator searches and samples for all of them at once."""
-    model, space, sampler, search, *_ = request
-    key, questions = (
-        key_from(request.seed),
-        [Question.of(model, s, space, sampler.points) for s in specs],
-    )
-    posteriors, sought = (
-        [each.without_scatter for each in questions],
-        list(map(request.sought, specs)),
-    )
+    sampler, search, key = request.sampler, request.search, key_from(request.seed)
+    questions = [Question.of(request.model, spec, request.space, sampler.points) for spec in specs]
+    posteriors = [question.without_scatter for question in questions]
+    sought = [request.sought(spec) for spec in specs]
     if on_accelerator() and sampler.traceable:
         with progress("Sampling", None):
             explorations = explore_together(posteriors, key, sampler, search, sought)
@@ -107,19 +102,15 @@ def _conclude(request: Request, question: Question, exploration: Exploration) ->
     """Select designs from what was found, or look once more and then say why there are none."""
     spec, rng = question.spec, np.random.default_rng(request.seed)
     least = request.least(spec)
-    points, draws, diagnostics, poor = _inspect(
-        question.without_scatter, request.sampler, exploration
-    )
-    found = (
-        choose(question, points, request.n, least, rng)
-        if len(draws)
-        else question.posterior.assess(draws)
-    )
+    explored = _inspect(question.without_scatter, request.sampler, exploration)
+    points, draws, diagnostics, poor = explored
+    if len(draws):
+        found = choose(question, points, request.n, least, rng)
+    else:
+        found = question.posterior.assess(draws)
     if not len(found.vectors) and spec.lone_band is not None:
-        best, points = (
-            points.log_likelihood.max(),
-            polished(question.posterior, points, request.search),
-        )
+        best = points.log_likelihood.max()
+        points = polished(question.posterior, points, request.search)
         if best < np.log(max(least, LEAST_SOUGHT)) <= points.log_likelihood[0]:
             found, poor = choose(question, points, request.n, least, rng), [MISSED]
     relaxations: dict[str, float] = {}

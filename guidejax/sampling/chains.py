@@ -60,10 +60,8 @@ class Chains(Sampler):
         """One chain's next draws, one for each key, and whether each diverged."""
 
     def sample(self, density: Density, starts: Float[Any, "starts d"], key: PRNGKeyArray) -> Draws:
-        xp, chains = (
-            numerics(),
-            self.chains or self.cpu_chains * (ACCELERATOR_CHAINS if on_accelerator() else 1),
-        )
+        xp, widening = numerics(), ACCELERATOR_CHAINS if on_accelerator() else 1
+        chains = self.chains or self.cpu_chains * widening
         # Adaptation pools a group's chains, so even one chain is run in company.
         groups = -(-chains // self.group)
         rows = np.arange(groups * self.group).reshape(self.group, groups).T % len(starts)

@@ -25,7 +25,6 @@ NORMAL_MIXTURE, CUBE_MIXTURE, LEVEL_SET = range(3)
 
 JITTER = 2.0  # Each particle's step is the kernel's, times up to this factor or its inverse.
 GUIDE_POINTS = 128
-PATH_CHUNK = 32
 # Measured on a CPU, in the unit of `operations`: a proposal from a mixture, the algebra of one step
 # along a level set, and one derivative of the residuals as a share of their own cost.
 MIXTURE_COST, STEP_COST, DERIVATIVE_COST = 40_000, 60_000, 0.8
@@ -100,11 +99,10 @@ def _mixture_trial(
     """Proposals from a mixture, in the kernel's coordinates, and Gibbs moves of discrete ones."""
     xp, (count, size), in_cube = numerics(), positions.shape, settings.kernel == CUBE_MIXTURE
     points = either(in_cube, lambda: to_cube(positions), lambda: to_normal(positions))
-    luck = uniform(key, settings.count, (count, size + 8))
-    noise, (seeds, coin, jitter, component, verdict) = (
-        special().ndtri(luck[:, :size]),
-        luck.T[size:-3],
-    )
+    luck = uniform(key, settings.count, (count, size + 5 + 3))
+    for_noise, for_choices, for_gibbs = xp.split(luck, [size, size + 5], axis=1)
+    seeds, coin, jitter, component, verdict = for_choices.T
+    noise = special().ndtri(for_noise)
     fresh, jitter = coin < settings.fresh_share, 2 * jitter - 1
     step_size = xp.minimum(settings.step_size * JITTER**jitter, 1)
     # Each half's mixture is fitted to the other half. Fitted to itself, it would drift.
@@ -118,7 +116,7 @@ def _mixture_trial(
     free = either(in_cube, lambda: from_cube(moved), lambda: from_normal(moved))
     asymmetry += flat_log_prior(positions) - flat_log_prior(free)
     asymmetry += xp.where(in_cube, 0, (points**2 - moved**2).sum(1) / 2)
-    (free, asymmetry), kept = or_redraw(luck[:, -3:], positions, (free, asymmetry), density.stepped)
+    (free, asymmetry), kept = or_redraw(for_gibbs, positions, (free, asymmetry), density.stepped)
     return Trial(free, xp.log(verdict) - asymmetry, jitter, kept & ~fresh, kept & fresh)
 
 
@@ -138,7 +136,7 @@ def _level_set_trial(
     few = positions[:: max(len(positions) // GUIDE_POINTS, 1)]
     guide = level_set.Guide.fit(few, density.linearised(few))
     shared = density, guide, settings, numerics().asarray(allowance, positions.dtype)
-    return batch_map(_path, positions, *shared, chunk=PATH_CHUNK, key=key)
+    return batch_map(_path, positions, *shared, chunk=CHUNK, key=key)
 
 
 def _path(

@@ -42,24 +42,20 @@ class Mixture(NamedTuple):
         # With too few points to have a shape, the covariance falls back on its diagonal.
         sparse = 1 / (1 + (distinct * count / (size + 2)) ** 4)
         mean, covariance = _moments(points, everything)
-        covariance = (1 - sparse) * covariance + xp.diag(sparse * variances + LEAST_VARIANCE)
+        floor = LEAST_VARIANCE * xp.eye(size, dtype=points.dtype)
+        covariance = (1 - sparse) * covariance + sparse * xp.diag(variances) + floor
         parts = whole = _denoised(xp.ones(1, points.dtype), mean, covariance, distinct * count)
 
         def maximise(shares: Float[Any, "c n"]) -> Mixture:
             totals = shares.sum(1) + 1e-6
             means, own = _moments(points, shares)
             lent = (SHRINKAGE * size / (SHRINKAGE * size + distinct * totals))[:, None, None]
-            shrunk = (
-                (1 - lent) * own
-                + lent * covariance
-                + LEAST_VARIANCE * xp.eye(size, dtype=own.dtype)
-            )
+            shrunk = (1 - lent) * (own + floor) + lent * covariance
             return _denoised(totals / count, means, shrunk, distinct * totals[:, None])
 
         if components > 1 and size <= MOST_DIMENSIONS:
-            parts = maximise(
-                _nearest_seeds(points / xp.sqrt(variances + LEAST_VARIANCE), luck[:components])
-            )
+            scaled = points / xp.sqrt(variances + LEAST_VARIANCE)
+            parts = maximise(_nearest_seeds(scaled, luck[:components]))
             parts = repeat(EM_STEPS, lambda _, now: maximise(_shares(now.joint(points))[0]), parts)
         widening = 1 + BROAD_WIDENING / size**0.5
         broad = cls(

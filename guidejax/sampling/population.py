@@ -18,6 +18,9 @@ from guidejax.sampling.kernels import JITTER, LEVEL_SET, Settings, Trial
 
 BEST_GAIN = 0.4  # What a kernel can be hoped to gain in a step.
 OPTIMISM = 1.1  # What an idle kernel's rate is multiplied by at each step, so that it is retried.
+# Particles that have moved so many times as far as the goal should need are penned in separate
+# regions, and more steps would not lower their correlation.
+PATIENCE = 2.0
 LEARNING_RATE = 3.0
 LEAST_ACCEPTANCE = (
     0.1  # Below it a step shrinks, since so few moves cannot show which size is best.
@@ -81,6 +84,7 @@ class Moved(NamedTuple):
 class _Moving(NamedTuple):
     moved: Moved
     spent: Float[Any, ""]
+    gained: Float[Any, ""]
     needs_gibbs: Bool[Any, ""]
 
 
@@ -90,7 +94,9 @@ def move(
     """Take Metropolis steps that leave `level` invariant. Relatives must lie side by side."""
 
     def goes_on(state: _Moving) -> Bool[Any, ""]:
-        return (state.moved.correlation > goal.correlation) & (state.spent < goal.budget)
+        # Free particles would be left with a correlation of about exp(−gained).
+        penned = state.gained > -PATIENCE * numerics().log(goal.correlation)
+        return (state.moved.correlation > goal.correlation) & (state.spent < goal.budget) & ~penned
 
     def step(state: _Moving) -> _Moving:
         before, tuning, _ = state.moved
@@ -98,14 +104,15 @@ def move(
         trial = kernels.propose(key, before.position, density, settings, level.allowance)
         after, scored = _accept(before, trial, density, level)
         cost = tuning.cost[settings.kernel] + scored
-        tuning = _retuned(tuning, settings, trial, _gains(before, after), cost)
+        gains = _gains(before, after)
+        tuning = _retuned(tuning, settings, trial, gains, cost)
         # Only the mixtures' steps change discrete coordinates, so they get every other turn.
         needs_gibbs = (settings.kernel == LEVEL_SET) & density.stepped.any()
         moved = Moved(after, tuning, _correlation(points, after, level))
-        return _Moving(moved, state.spent + cost, needs_gibbs)
+        return _Moving(moved, state.spent + cost, state.gained + gains.mean(), needs_gibbs)
 
     with jax.default_matmul_precision("highest"):
-        return while_loop(goes_on, step, _Moving(Moved(points, tuning, 1.0), 0.0, False)).moved
+        return while_loop(goes_on, step, _Moving(Moved(points, tuning, 1.0), 0.0, 0.0, False)).moved
 
 
 def preferred_kernel(tuning: Tuning, needs_gibbs: Bool[Any, ""] = False) -> Int[Any, ""]:

@@ -33,20 +33,19 @@ class Pace(NamedTuple):
     last_correlation: float
 
 
-BRISK, CAREFUL = Pace(0.35, 0.55, 0.25), Pace(0.65, 0.4, 0.15)
+BRISK, CAREFUL = Pace(0.35, 0.55, 0.25), Pace(0.7, 0.35, 0.15)
 # The pace turns careful when blocks of relatives differ as much as if the particles were only so
-# many independent ones. R-hat would pass 1.05 at about 160. On a thin sheet no move can jump
-# between regions, so nothing that is lost there is regained, and care starts sooner.
-LEAST_INDEPENDENT, LEAST_INDEPENDENT_ON_A_SHEET = 250, 700
+# many independent ones. R-hat would pass 1.05 at about 160.
+LEAST_INDEPENDENT = 250
 MOST_INDEPENDENT_SHARE = 0.35  # Of the particles. Even a good stage may leave no more.
 
 
 class _Stage(NamedTuple):
     moved: Moved
     level: Level
-    log_evidence: Float[Any, ""]
-    count: Int[Any, ""]
-    stalled: Bool[Any, ""]
+    log_evidence: Float[Any, ""] = 0.0
+    count: Int[Any, ""] = 0
+    stalled: Bool[Any, ""] = np.False_
 
 
 class SMC(Sampler):
@@ -71,13 +70,10 @@ class SMC(Sampler):
     stages: int = 60
 
     def __check_init__(self) -> None:
-        require_count(
-            "particles",
-            PARTICLES[0] if self.particles is None else self.particles,
-            4 * BLOCKS,
-            2**22,
-        )
-        require_count("moves", 1 if self.moves is None else self.moves)
+        if self.particles is not None:
+            require_count("particles", self.particles, 4 * BLOCKS, 2**22)
+        if self.moves is not None:
+            require_count("moves", self.moves)
         require_count("stages", self.stages)
 
     def sample(self, density: Density, starts: Any, key: PRNGKeyArray) -> Draws:
@@ -95,23 +91,16 @@ class SMC(Sampler):
             points = points.take(_resample(log_weights, uniform(resampling, count, ())))
             last = level.power == 1
             correlation = numerics().where(last, pace.last_correlation, pace.correlation)
-            moved = move(
-                moving, points, density, tuning, level, Goal(correlation, moves * (1 + last))
-            )
+            goal = Goal(correlation, budget=moves * (1 + last))
+            moved = move(moving, points, density, tuning, level, goal)
             gained = special().logsumexp(log_weights) - np.log(len(log_weights))
             stalled = level.allowance > STALLED * stage.level.allowance
             return _Stage(moved, level, stage.log_evidence + gained, count, stalled)
 
         def goes_on(stage: _Stage) -> Bool[Any, ""]:
-            return (
-                (stage.level.power < 1)
-                & (stage.count < self.stages)
-                & numerics().logical_not(stage.stalled)
-            )
+            return (stage.level.power < 1) & (stage.count < self.stages) & ~stage.stalled
 
-        first = _Stage(
-            Moved(points, Tuning.first(density), 0.0), Level(0.0, allowance=np.inf), 0.0, 0, False
-        )
+        first = _Stage(Moved(points, Tuning.first(density), 0.0), Level(0.0, allowance=np.inf))
         with progress("Sampling", None):
             end = while_loop(goes_on, advance, first)
         points, tuning, correlation = end.moved
@@ -134,13 +123,15 @@ def _particles_for(density: Density) -> int:
 
 
 def _pace(moved: Moved) -> Pace:
-    """Careful once the particles keep something that moves do not change, such as their region."""
+    """Careful once the particles keep something that moves do not change, such as their region.
+
+    On a thin sheet that is so from the start: no move can jump there, so nothing lost is regained.
+    """
     xp, cube = numerics(), to_cube(moved.points.position)
-    on_a_sheet = preferred_kernel(moved.tuning) == LEVEL_SET
-    least = xp.where(on_a_sheet, LEAST_INDEPENDENT_ON_A_SHEET, LEAST_INDEPENDENT)
-    least = xp.minimum(least, MOST_INDEPENDENT_SHARE * len(cube))
+    least = min(LEAST_INDEPENDENT, MOST_INDEPENDENT_SHARE * len(cube))
     between = cube.reshape(BLOCKS, -1, cube.shape[1]).mean(1).var(0, ddof=1)
-    careful = (between / BLOCKS > cube.var(0) / least).any()
+    blocks_differ = (between / BLOCKS > cube.var(0) / least).any()
+    careful = blocks_differ | (preferred_kernel(moved.tuning) == LEVEL_SET)
     return Pace(*xp.where(careful, np.array(CAREFUL), np.array(BRISK)))
 
 

@@ -120,7 +120,7 @@ def test_the_level_set_move_alone_keeps_a_constrained_one_sided_mixed_posterior(
     points, tuning = start, Tuning.first(posterior)
     for _ in range(8):
         tuning = tuning._replace(rate=np.array([0, 0, 1.0]))
-        points, tuning, _ = move(key, points, posterior, tuning, Level(1.0), Goal(0, 1e-9))
+        points, tuning, _ = move(key, points, posterior, tuning, Level(1.0), Goal(0.1, 1e-9))
     assert tuning.steps.tolist() == [0, 0, 8]
     moved = special.expit(points.position)
     np.testing.assert_array_equal(points.position[:, 2], start.position[:, 2])
