@@ -10,6 +10,7 @@ import pytest
 
 import guidejax as gj
 from guidejax.inverse.exploration import explore_together
+from guidejax.runtime.seeds import key_from
 
 # One point and few particles keep the whole program quick to compile.
 MODEL = gj.Model.from_function(
@@ -18,6 +19,11 @@ MODEL = gj.Model.from_function(
 EASY, NARROW, FAR = gj.Target([0.8], 0.6), gj.Target([0.8], 0.02), gj.Target([9], 0.1)
 UNSURE = gj.Target([0.8], 0.005)  # At best 68%.
 SAMPLER = gj.SMC(80)
+# Imported before any is patched, or one would keep another's stand-in for good.
+ASKERS = [
+    import_module(f"guidejax.{name}")
+    for name in ("inverse.design", "inverse.solving", "runtime.control")
+]
 
 
 @pytest.fixture
@@ -29,8 +35,8 @@ def transfers(monkeypatch):
         waits.append(tree)
         return device_get(tree)
 
-    for module in ("runtime.control", "inverse.solving", "inverse.design"):
-        monkeypatch.setattr(import_module(f"guidejax.{module}"), "on_accelerator", lambda: True)
+    for module in ASKERS:
+        monkeypatch.setattr(module, "on_accelerator", lambda: True)
     monkeypatch.setattr(jax, "device_get", counted)
     # A batch is then as wide as there, and one call.
     monkeypatch.setattr(
@@ -53,7 +59,7 @@ def test_an_accelerator_takes_targets_as_one_batch_and_is_seldom_waited_for(
         assert gj.design(MODEL, target, 1, sampler=SAMPLER).found
         assert len(transfers) <= 10
     posteriors = [gj.posterior(MODEL, target, points=SAMPLER.points) for target in (FAR, UNSURE)]
-    far, unsure = explore_together(posteriors, jax.random.key(0), SAMPLER, gj.PSO(), [0.01, 0.9])
+    far, unsure = explore_together(posteriors, key_from(0), SAMPLER, gj.PSO(), [0.01, 0.9])
     assert (far.status, unsure.status) == (gj.Status.OUT_OF_REACH, gj.Status.IMPROBABLE)
     assert not far.draws.positions.any()
     assert not compilations

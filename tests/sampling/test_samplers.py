@@ -91,20 +91,22 @@ def test_smc_weighs_two_thin_curved_regions_in_32_dimensions():
 
     model = gj.Model.from_function(curve, gj.Space({f"x{i}": (0, 1) for i in range(32)}), [0, 1])
     posterior = gj.posterior(model, gj.Target([0, 0], 0.1), points=1)
-    draws = gj.SMC(1024).sample(posterior, None, jax.random.key(0))
-    normal = special.ndtri(special.expit(draws.points.position)).reshape(-1, 2, 16)
+    # One run's share of a region has a standard deviation of about 0.06.
+    runs = [gj.SMC(1024).sample(posterior, None, jax.random.key(seed)) for seed in range(4)]
+    normal = special.ndtri(special.expit([run.positions for run in runs])).reshape(-1, 2, 16)
     (first, second), radius = np.linalg.norm(normal, axis=2).T, np.linspace(2, 6, 40_001)
     masses = [
         likelihood(miss, -0.1, 0.1) * stats.chi(16).pdf(radius) for miss in misses(radius, radius)
     ]
     inner = masses[1][radius < 3.75].sum() / masses[1].sum()
     assert 0.2 < inner < 0.4
-    assert (second < 3.75).mean() == pytest.approx(inner, abs=0.07)
+    assert (second < 3.75).mean() == pytest.approx(inner, abs=0.08)
     assert first.std() == pytest.approx(np.cov(radius, aweights=masses[0]) ** 0.5, rel=0.1)
     evidence = np.prod([np.trapezoid(mass, radius) for mass in masses])
-    assert draws.statistics["log_evidence"] == pytest.approx(np.log(evidence), abs=0.3)
+    for run in runs:
+        assert run.statistics["log_evidence"] == pytest.approx(np.log(evidence), abs=0.3)
+        assert run.statistics["level_set_moves"] > 0
     assert abs(normal.mean(0)).max() < 0.15
-    assert draws.statistics["level_set_moves"] > 0
 
 
 def test_the_level_set_move_alone_keeps_a_constrained_one_sided_mixed_posterior():
