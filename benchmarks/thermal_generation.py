@@ -28,7 +28,8 @@ def outcomes(model, targets, n, refine):
 
 
 def spread(errors):
-    return " / ".join(f"{value:.2%}" for value in np.quantile(errors, [0.5, 0.95], method="higher"))
+    values = np.quantile(errors, [0.5, 0.95], method="higher")
+    return " / ".join(f"{value:.2%}" if np.isfinite(value) else "∞" for value in values)
 
 
 def unseen_requests(count, dimensions):
@@ -199,19 +200,19 @@ def main(argv=None):
     models = {model.pores: model for model in map(thermal.load, sources)}
     parts = options.part or PARTS
     if "speed" in parts:
-        speed(1 if quick else 12)
+        speed(1 if quick else 10)
     if "requests" in parts:
-        requests(3 if quick else 400, 2)
+        requests(3 if quick else 200, 2)
     if "volumes" in parts:
-        requests(2 if quick else 60, 3)
+        requests(2 if quick else 30, 3)
     if "accuracy" in parts:
-        accuracy(models, 3 if quick else 60)
+        accuracy(models, 3 if quick else 30)
     if "reach" in parts:
-        reach(models, 2 if quick else 24)
+        reach(models, 2 if quick else 12)
     if "variety" in parts:
         variety(128 if quick else 20_000)
     if "figures" in parts and options.figures:
-        figures(64 if quick else 4_000, options.figures)
+        figures(64 if quick else 2_000, options.figures)
 
 
 if __name__ == "__main__":

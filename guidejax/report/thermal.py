@@ -128,7 +128,7 @@ def coverage_figure(placements: Mapping[str, Float[np.ndarray, "n 2"]]) -> Figur
         share = np.ma.masked_equal(counts / max(counts.sum(), 1e-9), 0)
         picture = axes.imshow(share, norm=LogNorm(5e-5, 5e-2), origin="lower", extent=(0, 1) * 2)
         axes.set_title(f"{title}\n{np.mean(counts > 0):.0%} of bins", fontsize=10)
-        axes.set_xlabel("kx")
+        axes.set(xlabel="kx", xticks=[0.2, 0.4, 0.6, 0.8])
     panels[0].set_ylabel("ky")
     figure.colorbar(picture, ax=panels, label="Share of draws")
     return figure

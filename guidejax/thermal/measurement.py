@@ -300,7 +300,7 @@ def _views(stack: np.ndarray, pore_conductivity: Any) -> list[np.ndarray]:
     for axis in axes:
         joins = np.zeros(count + 1, bool)
         joins[np.intersect1d(labels.take(0, axis), labels.take(-1, axis))] = True
-        views.append((stack if joins[1:].all() else stack * joins[labels]).swapaxes(axis, -1))
+        views.append((stack if joins[1:].all() else stack * joins.take(labels)).swapaxes(axis, -1))
     return views
 
 
