@@ -228,7 +228,7 @@ def test_a_warm_start_is_never_scored_on_a_run_that_it_has_seen(runs):
     lineages = {}
     first = train(runs[:83], Remembering(), 0)
     second = train(runs[:], Remembering(), 0, first)
-    for predictor in second.choice.predictors["Remembering"]:
+    for predictor in second.responses[0].choice.predictors["Remembering"]:
         before, after = lineages[id(predictor)]
         assert before == after & set(range(83))
         assert len(after) in (96, 120)
