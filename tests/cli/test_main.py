@@ -37,7 +37,7 @@ def test_from_runs_to_designs_with_names_that_stay_text(command, files, runs, ta
         "x3=0.9:",
     )
     code, out, err = command("design", "own.gjx", "target.csv", *options, "-o", "out")
-    assert (code, err, "±0.05 at 12 of 12 points" in out) == (0, "", True)
+    assert (code, err, "within ±0.05 of a curve, from x = 0 to 1" in out) == (0, "", True)
     designs = pd.read_csv("out/designs.csv")
     assert list(designs) == [f"'{ODD}", "x2", "x3", "probability"]
     assert (designs.iloc[:, 0] > designs.x2).all()
