@@ -20,11 +20,12 @@ class Cluster(Group):
     coordinator: Annotated[str | None, optional("Share the work: HOST:PORT of process 0.")]
     processes: Annotated[int | None, optional("How many run this command.")]
     process_id: Annotated[int | None, optional("Which this is, from 0. Only 0 writes results.")]
+    devices: Annotated[str | None, optional("Its own, as 0,1, if processes share a machine.")]
 
     def join(self) -> bool:
         """Join the other processes, if any are named, and say whether this one writes."""
-        given = [value is not None for value in vars(self).values()]
-        if not any(given):
+        given = [part is not None for part in (self.coordinator, self.processes, self.process_id)]
+        if not any(given) and self.devices is None:
             return True
         address = re.fullmatch(r".+:(\d{1,5})", self.coordinator or "")
         if not (address and all(given)):
@@ -32,6 +33,8 @@ class Cluster(Group):
         require_count("The coordinator's port", int(address[1]), 1, 2**16 - 1)
         require_count("--processes", self.processes)
         require_count("--process-id", self.process_id, 0, (self.processes or 1) - 1)
+        if not re.fullmatch(r"(\d+(,\d+)*)?", self.devices or ""):
+            raise InputError(f"--devices takes numbers such as 0,1, not {self.devices!r}.")
         import jax
 
         from guidejax.runtime.hosts import stay_together
@@ -41,6 +44,7 @@ class Cluster(Group):
             self.coordinator,
             self.processes,
             self.process_id,
+            local_device_ids=list(map(int, self.devices.split(","))) if self.devices else None,
             cluster_detection_method="deactivate",
             coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address[0]),
         )

@@ -1,5 +1,6 @@
 """`guidejax propose` and `guidejax refine`."""
 
+import os
 import shutil
 import signal
 from collections.abc import Iterator
@@ -124,6 +125,8 @@ def refine(
 
     The same call resumes after a stop, and with a larger budget it goes on.
     """
+    # The user's solver may need the same GPU.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import guidejax as gj
     from guidejax.loop.command import DAY
     from guidejax.report.loop import save_refinement

@@ -53,6 +53,7 @@ def test_the_names_of_rows_stay_text_and_inside_the_folder(command, target, tmp_
         ("near.csv --rows --x 0", "--x"),
         ("near.csv --processes 2", "Give all of"),
         ("near.csv --coordinator 127.0.0.1:0 --processes 2 --process-id 0", "port"),
+        ("near.csv --coordinator 127.0.0.1:1 --processes 2 --process-id 0 --devices a", "0,1"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(command, tmp_path, arguments, cause):
