@@ -1,5 +1,6 @@
 """Why no design meets a spec: which requirements conflict, and the least that one must give."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jaxtyping import Array, Float
 
 from guidejax.inverse.evolving import FORBIDDEN, POPULATION, starts_from, within
 from guidejax.inverse.posterior import Posterior, to_free
+from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.batching import batch_map
 from guidejax.runtime.progress import progress
 from guidejax.sampling.base import CHUNK, Point
@@ -18,6 +20,10 @@ MEMBERS_A_GOAL, MOST_MEMBERS = 16, 512
 GENERATIONS, GENERATIONS_A_PARAMETER = 24, 3
 TRIED_AT_ONCE, NARROWINGS = 8, 2  # Amounts, which so come to within about one part in a hundred.
 LIKELIEST = 16
+# The shares of the chance of failing that the other requirements may use up, in the search and in
+# the designs that are then tried.
+SOUGHT_SHARE, SHARES = 0.8, (0.95, 0.75, 0.4)
+MOST_PURSUED = 6
 
 
 class Conflict(NamedTuple):
@@ -38,64 +44,106 @@ class Conflict(NamedTuple):
     likeliest: Point
 
 
+class _Goal(NamedTuple):
+    """The least shortfall of one requirement, alone or beside the others."""
+
+    requirement: int
+    alone: bool
+
+
+class _Search:
+    """Its table has log P of the whole spec, then of all but each requirement, then shortfalls."""
+
+    def __init__(
+        self, posterior: Posterior, points: Point, chance: float, rng: np.random.Generator
+    ):
+        self.posterior, self.chance = posterior, chance
+        self.count = len(set(posterior.likelihood.owners))
+        self.goals = [_Goal(at, alone) for alone in (False, True) for at in range(self.count)]
+        self.generations = GENERATIONS + GENERATIONS_A_PARAMETER * posterior.chart.dimension
+        size = int(np.clip(MEMBERS_A_GOAL * (len(self.goals) + 1), POPULATION, MOST_MEMBERS))
+        self.evolution = Evolution(
+            self._measure, starts_from(points, rng, size // CHUNK * CHUNK), rng
+        )
+        self.spread = self.evolution.population.table[:, 1 + self.count :].std(0) + 1e-30
+
+    def survey(self) -> None:
+        """Seek all the goals side by side, and the whole spec too."""
+        members = np.arange(len(self.evolution.population.cube)) % (len(self.goals) + 1)
+
+        def costs(table: Table) -> Float[np.ndarray, "members n"]:
+            each = [self._costs(goal, SOUGHT_SHARE, table)[0] for goal in self.goals]
+            return np.vstack([np.log1p(-table[:, 0]), *each])[members]
+
+        self.evolution.run(costs, self.generations)
+
+    def pursue(self, goal: _Goal) -> None:
+        """Put a whole population on one goal, from the best that was seen for it."""
+        costs, seen = partial(self._costs, goal, SOUGHT_SHARE), self.evolution.seen
+        best = np.argsort(costs(seen.table)[0])[: max(len(seen.cube) // 4, POPULATION)]
+        spaced = best[farthest_first(seen.cube[best], POPULATION)]
+        self.evolution.population = seen.take(np.resize(spaced, POPULATION))
+        self.evolution.run(costs, 2 * self.generations)
+
+    def least_given(self, goal: _Goal) -> tuple[float, Float[np.ndarray, " d"]]:
+        """The least amount among the best designs seen, or NaN, and the design that needs it."""
+        seen, found = self.evolution.seen, []
+        rows = (self._costs(goal, share, seen.table).argmin() for share in SHARES)
+        for row in dict.fromkeys(rows):
+            vector = self.posterior.chart.vectors(seen.cube[[row]])[0]
+            at = goal.requirement
+            guess = abs(seen.table[row, 1 + self.count + at]) + self.spread[at]
+            found.append((_least_given(self.posterior, vector, goal, guess, self.chance), vector))
+        return min(found, key=lambda pair: np.nan_to_num(pair[0], nan=np.inf))
+
+    def _costs(self, goal: _Goal, share: float, table: Table) -> Float[np.ndarray, "1 n"]:
+        """The others may use up this `share` of the chance of failing."""
+        whole, others, shortfalls = np.split(table.T, [1, 1 + self.count])
+        excess = np.where(whole <= FORBIDDEN, -whole, 0)
+        if not goal.alone:
+            needed = np.log1p(-share * (1 - self.chance))
+            excess = np.maximum(needed - others[goal.requirement], excess)
+        return limited(shortfalls[goal.requirement] / self.spread[goal.requirement], excess)
+
+    def _measure(self, cube: Cube) -> Table:
+        point, others, shortfalls = batch_map(_measure, to_free(cube), self.posterior, chunk=CHUNK)
+        return np.column_stack([within(self.posterior, cube, point), others, shortfalls])
+
+
 def find_conflict(
     posterior: Posterior, points: Point, least: float, rng: np.random.Generator
 ) -> Conflict:
-    """One population seeks, side by side, each requirement's best alone and beside the others."""
-    count, goal = len(set(posterior.likelihood.owners)), max(least, LEAST_GOAL)
-
-    def measure(cube: Cube) -> Table:
-        point, others, shortfalls = batch_map(_measure, to_free(cube), posterior, chunk=CHUNK)
-        return np.column_stack([within(posterior, cube, point), others, shortfalls])
-
-    size = int(np.clip(MEMBERS_A_GOAL * (2 * count + 1), POPULATION, MOST_MEMBERS))
-    search = Evolution(measure, starts_from(points, rng, size // CHUNK * CHUNK), rng)
-    spread = search.population.table[:, 1 + count :].std(0) + 1e-30
-
-    def by_goal(table: Table) -> Float[np.ndarray, "goals n"]:
-        """The costs for the whole spec, each requirement beside the others, and each alone."""
-        whole, others, shortfalls = np.split(table.T, [1, 1 + count])
-        outside = np.where(whole <= FORBIDDEN, -whole, 0)
-        # The others may use up half of the chance of failing.
-        excess = np.maximum(np.log((1 + goal) / 2) - others, outside)
-        scaled = shortfalls / spread[:, None]
-        return np.vstack([np.log1p(-whole), limited(scaled, excess), limited(scaled, outside)])
-
-    goals = np.arange(len(search.population.cube)) % (2 * count + 1)
-    generations = GENERATIONS + GENERATIONS_A_PARAMETER * points.position.shape[1]
+    """Survey all the requirements, and then pursue those that the refusal will speak of."""
     with progress("Looking for the conflict", None):
-        search.run(lambda table: by_goal(table)[goals], generations)
-        seen = search.seen
-        best = seen.take(by_goal(seen.table).argmin(1))
-        vectors = posterior.chart.vectors(best.cube)
-        guesses = abs(best.table[1:, 1 + count :]) + spread
-        amounts = np.array(
-            [
-                _least_given(posterior, vector, at % count, guess[at % count], goal, at >= count)
-                for at, (vector, guess) in enumerate(zip(vectors[1:], guesses, strict=True))
-            ]
-        )
+        search = _Search(posterior, points, max(least, LEAST_GOAL), rng)
+        search.survey()
+        found = {goal: search.least_given(goal) for goal in search.goals}
+        named = [g for g, (amount, _) in found.items() if amount > 0 or (g.alone and amount != 0)]
+        for goal in named[:MOST_PURSUED]:
+            search.pursue(goal)
+            found[goal] = search.least_given(goal)
+    amounts, vectors = map(np.array, zip(*found.values(), strict=True))
     to_meet_all, to_meet_itself = np.split(amounts, 2)
-    nearest = np.argmin(np.append(1e30, np.nan_to_num(to_meet_all / spread, nan=np.inf)))
-    likeliest = posterior.points(to_free(seen.cube[np.argsort(-seen.table[:, 0])[:LIKELIEST]]))
-    return Conflict(goal, to_meet_all, to_meet_itself, vectors[[nearest]], likeliest)
+    seen = search.evolution.seen
+    likeliest = seen.cube[np.argsort(-seen.table[:, 0])[:LIKELIEST]]
+    closest = posterior.chart.vectors(likeliest[:1])
+    if np.isfinite(to_meet_all).any():
+        closest = vectors[[np.nanargmin(to_meet_all / search.spread)]]
+    scored = posterior.points(to_free(likeliest))
+    return Conflict(search.chance, to_meet_all, to_meet_itself, closest, scored)
 
 
 def _least_given(
-    posterior: Posterior,
-    vector: Float[np.ndarray, " d"],
-    requirement: int,
-    guess: float,
-    goal: float,
-    alone: bool,
+    posterior: Posterior, vector: Float[np.ndarray, " d"], goal: _Goal, guess: float, chance: float
 ) -> float:
-    """The least amount at which this design reaches the goal, by the reported probabilities."""
+    """The least amount at which this design reaches the chance, by the reported probabilities."""
+    requirement, alone = goal
     offsets = np.tile(vector - posterior.chart.region.origin, (TRIED_AT_ONCE, 1))
     own = np.arange(len(set(posterior.likelihood.owners))) == requirement
     amounts, low = np.append(0, guess * 2.0 ** np.arange(-3, TRIED_AT_ONCE - 4)), 0.0
     for _ in range(NARROWINGS + 1):
         scores = posterior.likelihood.score_all(offsets, amounts[:, None] * own)
-        enough = (scores.alone[:, requirement] if alone else scores.whole) >= np.log(goal)
+        enough = (scores.alone[:, requirement] if alone else scores.whole) >= np.log(chance)
         if not enough.any():
             return np.nan
         first = enough.argmax()
