@@ -46,7 +46,7 @@ def demo(
     check = None
     if result.found:
         check = nacre_check(nacre.analyse(result.designs))
-        feasible = wanted.contains(check.values, nacre.STRAIN)
+        feasible = wanted.contains(check.curves, nacre.STRAIN)
         typer.echo(
             f"Claimed: {result.probability.mean():.1%} on average. "
             f"By simulation: {feasible.mean():.1%} ({feasible.sum()} of {len(feasible)})."

@@ -127,9 +127,9 @@ class Result:
 
     def plot(self) -> Any:
         """What was asked of each response, with the predictions, as a matplotlib figure."""
-        from guidejax.report.responses import responses_figure
+        from guidejax.report.responses import curves_figure
 
-        return responses_figure(self)
+        return curves_figure(self)
 
     def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
         """Write `designs.csv`, `curves.csv`, `run.json` and `report.html`."""

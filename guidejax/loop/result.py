@@ -52,9 +52,9 @@ class Refinement(Result):
 
     def plot(self) -> Any:
         """What was asked, with the predicted and simulated responses, as a matplotlib figure."""
-        from guidejax.report.responses import responses_figure
+        from guidejax.report.responses import curves_figure
 
-        return responses_figure(self, self.values)
+        return curves_figure(self, self.values)
 
     def plot_progress(self) -> Any:
         """What each run missed, how many passed, and the objectives, as a matplotlib figure."""

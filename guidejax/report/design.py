@@ -20,7 +20,7 @@ from guidejax.report import plots, reasons
 from guidejax.report.figure import Figure
 from guidejax.report.page import embed, render
 from guidejax.report.reliability import reliability_figure
-from guidejax.report.responses import meets, responses_figure
+from guidejax.report.responses import meets
 from guidejax.storage.destinations import results_folder
 from guidejax.storage.earlier import RECORD, digest
 from guidejax.storage.files import FilePath
@@ -32,11 +32,11 @@ MOST_ROWS = 200
 class Check(NamedTuple):
     """The designs as a simulator found them, with any names for the axes and any picture.
 
-    `values` has a row for each design at each of the conditions.
+    `curves` has a row for each design at each of the conditions, with its responses side by side.
     """
 
-    values: Float[np.ndarray, "runs size"]
-    axes: tuple[str, str] | None = None
+    curves: Float[np.ndarray, "runs size"]
+    labels: tuple[str, str] | None = None
     picture: Figure | None = None
     caption: str = ""
     cards: dict[str, str] | None = None  # In place of the claimed and the feasible share.
@@ -53,8 +53,8 @@ def write_result(result: Result, scratch: Path, check: Check | None = None) -> N
     """The record comes last, and lists all that the scratch folder then holds."""
     table, runs = result.to_pandas(), result.spec.runs(result.designs)
     if check is not None:
-        table = with_columns(table, {"feasible": meets(result, check.values).all(1)})
-        write_table(_by_run(result, check.values), scratch / "simulated.csv")
+        table = with_columns(table, {"feasible": meets(result, check.curves).all(1)})
+        write_table(_by_run(result, check.curves), scratch / "simulated.csv")
     write_table(table, scratch / "designs.csv")
     write_table(_by_run(result, result.model.predicted_values(runs)), scratch / "curves.csv")
     (scratch / "report.html").write_text(_page(result, table, check), encoding="utf-8")
@@ -119,7 +119,7 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
     validation, runs = result.model.validation, result.model.runs
     cards = {}
     figures = {
-        "curves": responses_figure(result, *(check[:2] if check else ())),
+        "curves": plots.curves_figure(result, *(check[:2] if check else ())),
         "check": check and check.picture,
         "reliability": validation and reliability_figure(validation),
     }

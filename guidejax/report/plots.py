@@ -1,11 +1,14 @@
-"""Where the designs lie among the parameters."""
+"""The figures of a result: its responses, and where its designs lie among the parameters."""
 
 import numpy as np
 
 from guidejax.inverse.result import Result
 from guidejax.problem.parameters import Categorical, Parameter, Real, is_fixed, is_log
 from guidejax.report.figure import Figure
+from guidejax.report.responses import curves_figure
 from guidejax.report.style import BLUE, GREY, ORANGE, plain, tidy
+
+__all__ = ["curves_figure", "pairs_figure", "ranges_figure"]
 
 MOST_RANGES = 40
 MOST_PAIRED = 5

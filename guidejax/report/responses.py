@@ -25,10 +25,10 @@ class Layer(NamedTuple):
     label: str
 
 
-def responses_figure(
+def curves_figure(
     result: Result,
     simulated: Float[np.ndarray, "runs size"] | None = None,
-    axes_titles: tuple[str, str] | None = None,
+    labels: tuple[str, str] | None = None,
 ) -> Figure:
     """`simulated` has a row for each design at each of the conditions."""
     checklist, layers = result.checklist, _layers(result, simulated)
@@ -45,7 +45,7 @@ def responses_figure(
         if knee is not None:
             axes.set_yscale("asinh", linear_width=knee)
         (_curves if response.is_curve else _numbers)(axes, response, own, checklist)
-        x_title, y_title = axes_titles or response.axes
+        x_title, y_title = labels or response.axes
         x_title = x_title or ("x" if response.is_curve else "design")
         y_title = y_title or (response.name if checklist.layout.named else "response")
         axes.set(xlabel=plain(x_title, 60), ylabel=plain(y_title, 40))
