@@ -22,7 +22,7 @@ TRIED_AT_ONCE, NARROWINGS = 8, 2  # Amounts, which so come to within about one p
 LIKELIEST = 16
 # The shares of the chance of failing that the other requirements may use up, in the search and in
 # the designs that are then tried.
-SOUGHT_SHARE, SHARES = 0.8, (0.95, 0.75, 0.4)
+SOUGHT_SHARE, SHARES = 0.8, (0.8, 0.6, 0.35, 0.1)
 MOST_PURSUED = 6
 
 
@@ -80,7 +80,7 @@ class _Search:
     def pursue(self, goal: _Goal) -> None:
         """Put a whole population on one goal, from the best that was seen for it."""
         costs, seen = partial(self._costs, goal, SOUGHT_SHARE), self.evolution.seen
-        best = np.argsort(costs(seen.table)[0])[: max(len(seen.cube) // 4, POPULATION)]
+        best = np.argsort(costs(seen.table)[0])[: max(len(seen.cube) // 2, POPULATION)]
         spaced = best[farthest_first(seen.cube[best], POPULATION)]
         self.evolution.population = seen.take(np.resize(spaced, POPULATION))
         self.evolution.run(costs, 2 * self.generations)
@@ -88,8 +88,8 @@ class _Search:
     def least_given(self, goal: _Goal) -> tuple[float, Float[np.ndarray, " d"]]:
         """The least amount among the best designs seen, or NaN, and the design that needs it."""
         seen, found = self.evolution.seen, []
-        rows = (self._costs(goal, share, seen.table).argmin() for share in SHARES)
-        for row in dict.fromkeys(rows):
+        rows = [self._costs(goal, share, seen.table).argmin() for share in SHARES]
+        for row in dict.fromkeys([*rows, seen.table[:, 0].argmax()]):
             vector = self.posterior.chart.vectors(seen.cube[[row]])[0]
             at = goal.requirement
             guess = abs(seen.table[row, 1 + self.count + at]) + self.spread[at]

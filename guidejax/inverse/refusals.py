@@ -53,7 +53,7 @@ def of_spec(question: Question, conflict: Conflict, likeliest: Assessment, least
         )
     if len(helping):
         ways = _listed([_giving(entries[at], conflict.to_meet_all[at]) for at in helping], "or")
-        sentences.append(f"The least that would have to give, {chance}: {ways}.")
+        sentences.append(f"The least that one must give, as far as was found, {chance}: {ways}.")
     elif len(giving := np.flatnonzero(conflict.to_meet_itself > 0)):
         ways = _listed([_giving(entries[at], conflict.to_meet_itself[at]) for at in giving], "and")
         sentences.append(f"More than one must give, {chance}, and at the least {ways}.")
