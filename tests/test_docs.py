@@ -24,7 +24,9 @@ def blocks(page, language):
 @pytest.mark.slow
 def test_the_guide(command, tmp_path, monkeypatch):
     # A notebook's test trains the default candidates in full.
-    monkeypatch.setattr("guidejax.model.training.default_candidates", lambda _: {"GP": gj.GP()})
+    monkeypatch.setattr(
+        "guidejax.model.fitting.training.default_candidates", lambda _: {"GP": gj.GP()}
+    )
     monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "examples") / "mounts")
     for line in "".join(blocks("docs/guide.md", "sh")).splitlines():
         if line.startswith("cd "):

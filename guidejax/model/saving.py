@@ -1,6 +1,7 @@
 """A model as a `.gjx` file."""
 
 import importlib
+import json
 import pkgutil
 from typing import Any
 
@@ -47,9 +48,8 @@ def write_model(path: FilePath, fields: dict[str, Any]) -> None:
 
 def read_model(path: FilePath) -> dict[str, Any]:
     """The fields of the model in a file of any format so far."""
-    for module in pkgutil.iter_modules(surrogates.__path__):  # Each registers its own classes.
-        importlib.import_module(f"{surrogates.__name__}.{module.name}")
     with read_archive(path, KIND, VERSION) as (saved, arrays):
+        _import_surrogates(saved["model"])
         fields = unflatten(_upgraded(saved["model"]), arrays)
         fields = fields if "responses" in fields else _from_one_curve(fields)
         space = _space(fields["space"], saved["prior"])
@@ -61,6 +61,18 @@ def read_model(path: FilePath) -> dict[str, Any]:
         layout = Layout(tuple(model.response for model in fields["responses"]), fields["named"])
         runs = _runs(space, layout, fields["runs"], fields.pop("failed"))
         return fields | {"space": space, "runs": runs}
+
+
+def _import_surrogates(saved: Any) -> None:
+    """Import each surrogate that the tree holds, so that its classes are registered.
+
+    A predictor is stored under its module's name. The other modules are left alone, since
+    importing Flax takes longer than loading a model.
+    """
+    text = json.dumps(saved)
+    for module in pkgutil.iter_modules(surrogates.__path__):
+        if f'"class": "{module.name}"' in text:
+            importlib.import_module(f"{surrogates.__name__}.{module.name}")
 
 
 def _space(parts: tuple[Any, ...], prior: Any) -> Space:

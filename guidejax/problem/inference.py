@@ -5,9 +5,8 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+import scipy
 from jaxtyping import Float
-from scipy.linalg import qr
-from scipy.spatial import KDTree
 
 from guidejax.errors import InputError
 from guidejax.problem.domain import Inferred, nearness_weights
@@ -110,7 +109,7 @@ def _equalities(columns: dict[str, np.ndarray]) -> tuple[list[str], set[str], se
     values = np.stack(list(columns.values()), axis=1)
     std = values.std(0)
     standard = (values - values.mean(0)) / std
-    triangle, order = qr(standard / np.sqrt(len(values)), mode="r", pivoting=True)
+    triangle, order = scipy.linalg.qr(standard / np.sqrt(len(values)), mode="r", pivoting=True)
     rank = (abs(np.diag(triangle)) > EXACT).sum()
     texts, bound, rounded = [], set(), set()
     for dependent in order[rank:]:
@@ -206,7 +205,7 @@ def _neighbourhood(space: Space, vectors: np.ndarray) -> tuple[np.ndarray | None
     def place(points: np.ndarray) -> np.ndarray:
         return np.where(logs, np.log(np.where(logs, points, 1)), points) * weights
 
-    tree = KDTree(np.unique(place(anchors), axis=0))
+    tree = scipy.spatial.KDTree(np.unique(place(anchors), axis=0))
     apart = np.append(tree.query(tree.data, k=2)[0][:, 1], tree.query(place(vectors))[0].max())
     radius = 1.25 * apart.max()
     if space.relations:

@@ -1,10 +1,8 @@
 """Runs that repeat one another, and so must stay on one side of every split."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 PROBES = 500  # Designs whose nearest neighbours show whether there are replicates.
 RECORDING_ERROR = 0.025  # Of a parameter's range: how two records of one specimen may differ.
@@ -35,7 +33,7 @@ def replicate_groups(places: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
 
 def _compact_pairs(designs: Float[np.ndarray, "n d"], radius: float) -> Int[np.ndarray, "m 2"]:
     """The pairs of designs within `radius`, but for those that link up into long chains."""
-    pairs = KDTree(designs).query_pairs(radius, output_type="ndarray")
+    pairs = scipy.spatial.KDTree(designs).query_pairs(radius, output_type="ndarray")
     clusters = components(pairs, len(designs))
     totals = np.stack([np.bincount(clusters, column) for column in designs.T], axis=1)
     centres = totals / np.bincount(clusters)[:, None]
@@ -63,10 +61,10 @@ def _radius(spacing: float, dimension: int) -> float:
 def _nearest(designs: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " probes"]:
     """How far some of the designs are from their nearest neighbours."""
     probes = np.random.default_rng(0).permutation(designs)[:PROBES]
-    return KDTree(designs).query(probes, [2])[0][:, 0]
+    return scipy.spatial.KDTree(designs).query(probes, [2])[0][:, 0]
 
 
 def components(pairs: Int[np.ndarray, "m 2"], count: int) -> Int[np.ndarray, " count"]:
     """A number for each of `count` items, shared by all that a chain of pairs joins."""
-    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
-    return connected_components(links, directed=False)[1]
+    links = scipy.sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
+    return scipy.sparse.csgraph.connected_components(links, directed=False)[1]

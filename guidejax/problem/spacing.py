@@ -1,15 +1,14 @@
 """Distances between designs."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 
 def squared_distances(
     first: Float[np.ndarray, "n d"], second: Float[np.ndarray, "m d"]
 ) -> Float[np.ndarray, "n m"]:
-    return cdist(first, second, "sqeuclidean")
+    return scipy.spatial.distance.cdist(first, second, "sqeuclidean")
 
 
 def farthest_first(
@@ -26,11 +25,12 @@ def farthest_first(
     than take a point within `apart` of another.
     """
     chosen: list[int] = []
+    points = np.asarray(points, float)
     nearest = np.full(len(points), 1e300)
     if taken is not None and len(taken):
-        nearest = KDTree(taken).query(points)[0] ** 2
+        nearest = scipy.spatial.KDTree(taken).query(points)[0] ** 2
     while len(chosen) < min(most, len(points)) and (free := nearest > apart**2).any():
         merit = np.log(np.where(free, nearest, 1)) / 2 + log_weights
         chosen.append(int(np.where(free, merit, -np.inf).argmax()))
-        nearest = np.minimum(nearest, squared_distances(points[chosen[-1:]], points)[0])
+        nearest = np.minimum(nearest, ((points - points[chosen[-1]]) ** 2).sum(1))
     return np.array(chosen, int)

@@ -6,10 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
-from scipy.optimize import minimize
-from scipy.sparse import csr_array
-from scipy.sparse.linalg import svds
 
 from guidejax.errors import require_count
 from guidejax.problem.spacing import farthest_first, squared_distances
@@ -146,7 +144,7 @@ def _merge_replicates(runs: Runs) -> Runs:
     )
     if len(first) == len(group):
         return runs
-    averaging = csr_array((1 / counts[merged], (merged, np.arange(len(merged)))))
+    averaging = scipy.sparse.csr_array((1 / counts[merged], (merged, np.arange(len(merged)))))
     return runs.take(first)._replace(
         features=averaging @ runs.features, responses=averaging @ runs.responses
     )
@@ -165,7 +163,7 @@ def matern(squared: Any, xp: ModuleType) -> Any:
 
 def _principal_axes(curves: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     if min(curves.shape) > max(256, 2 * most):
-        _, values, axes = svds(curves, most, rng=rng)
+        _, values, axes = scipy.sparse.linalg.svds(curves, most, rng=rng)
     else:
         _, values, axes = np.linalg.svd(curves, full_matrices=False)
     order = np.argsort(-values)[:most]
@@ -221,5 +219,10 @@ def _tune(
 
     limits = np.array(bounds) / unit[:, None]
     options = {"maxiter": steps, "ftol": 1e-5}
-    logs = unit * minimize(scaled_cost, start / unit, jac=True, bounds=limits, options=options).x
+    logs = (
+        unit
+        * scipy.optimize.minimize(
+            scaled_cost, start / unit, jac=True, bounds=limits, options=options
+        ).x
+    )
     return np.exp(logs[:width]), np.exp(logs[width:]), cost(logs)[2]

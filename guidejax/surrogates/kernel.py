@@ -1,8 +1,8 @@
 """The paper's correlation along a curve, exp(−γ Δs²) (Eq. 1), and its fit (Eq. 2)."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.optimize import minimize_scalar
 
 MAX_NODES = 256
 
@@ -18,7 +18,7 @@ def fit_gamma(grid: Float[np.ndarray, " k"], curves: Float[np.ndarray, "n k"]) -
         return float(np.linalg.norm(scales * np.exp(-np.exp(log_gamma) * apart) - covariance))
 
     start = min(np.arange(-7.0, 12), key=distance)
-    return float(np.exp(minimize_scalar(distance, bounds=(start - 1, start + 1)).x))
+    return float(np.exp(scipy.optimize.minimize_scalar(distance, bounds=(start - 1, start + 1)).x))
 
 
 def kernel_samples(grid: Float[np.ndarray, " k"], gamma: float) -> Float[np.ndarray, "m k"]:

@@ -1,8 +1,8 @@
 """A long, smooth curve is learned at some of its points, and drawn as a spline between them."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.interpolate import CubicSpline
 
 from guidejax.surrogates.base import Runs
 
@@ -26,4 +26,4 @@ def between(
     values: Float[np.ndarray, "*n m"], knots: Int[np.ndarray, " m"]
 ) -> Float[np.ndarray, "*n k"]:
     """Every point's value, from those at the knots."""
-    return CubicSpline(knots, values, axis=-1)(np.arange(knots[-1] + 1))
+    return scipy.interpolate.CubicSpline(knots, values, axis=-1)(np.arange(knots[-1] + 1))

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import guidejax as gj
+from guidejax.model.fitting.survival import learn_survival
+from guidejax.model.fitting.wild import find_wild
 from guidejax.model.scaling import suggest_knee
-from guidejax.model.survival import learn_survival
-from guidejax.model.wild import find_wild
 from guidejax.runtime.batching import batch_map
 from tests.conftest import GRID, decay
 

@@ -5,9 +5,9 @@ import pytest
 from scipy.special import ndtr
 
 import guidejax as gj
-from guidejax.model.choice import _parts
 from guidejax.model.extrapolation import Extent
 from guidejax.model.fitting import train
+from guidejax.model.fitting.choice import _parts
 from guidejax.surrogates.base import Moments, Predictor, Runs
 
 pytestmark = pytest.mark.slow
@@ -70,7 +70,7 @@ def test_the_default_drops_a_hopeless_candidate_early_and_says_what_it_kept(
             return super().train(runs, key)
 
     candidates = {"line": Counted(), "GP": gj.GP()}
-    monkeypatch.setattr("guidejax.model.training.default_candidates", lambda _: candidates)
+    monkeypatch.setattr("guidejax.model.fitting.training.default_candidates", lambda _: candidates)
     model = gj.fit(runs)
     assert trainings == [96]
     assert model.validation.surrogate == "GP"

@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from scipy.stats import trim_mean
 
-from guidejax.model.choice import Choice
-from guidejax.model.extrapolation import UNMEASURED, Rates, Shell, split_shell
-from guidejax.model.holdout import Splits, predict_moments
+from guidejax.model.extrapolation import UNMEASURED, Rates
+from guidejax.model.fitting.choice import Choice
+from guidejax.model.fitting.extrapolation import Shell, split_shell
+from guidejax.model.fitting.holdout import Splits, predict_moments
 from guidejax.runtime.seeds import generator
 from guidejax.surrogates.base import Runs
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from guidejax.model.choice import Choice
-from guidejax.model.preparation import Prepared
-from guidejax.model.probes import Probes
+from guidejax.model.fitting.choice import Choice
+from guidejax.model.fitting.preparation import Prepared
+from guidejax.model.fitting.probes import Probes
 from guidejax.model.scaling import expand
 from guidejax.model.validation import PROMISE, Validation, reliability
 from guidejax.problem.responses import Response

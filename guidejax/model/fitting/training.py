@@ -8,17 +8,19 @@ import numpy as np
 from jaxtyping import Int
 
 from guidejax.model.bands import practice_bands
-from guidejax.model.calibration import HeldOut, calibrate
-from guidejax.model.choice import Choice, choose, default_candidates
 from guidejax.model.evidence import HeldResponse, HeldRows
-from guidejax.model.extrapolation import Extent, measure_rates
+from guidejax.model.extrapolation import Extent
+from guidejax.model.fitting.calibration import HeldOut, calibrate
+from guidejax.model.fitting.choice import Choice, choose, default_candidates
+from guidejax.model.fitting.extrapolation import measure_rates
+from guidejax.model.fitting.holdout import Splits
+from guidejax.model.fitting.preparation import Prepared, prepare
+from guidejax.model.fitting.probes import Probes, probe
+from guidejax.model.fitting.sizing import fit_sizing
+from guidejax.model.fitting.summary import summarise
 from guidejax.model.forecasters import Fitted
-from guidejax.model.holdout import Splits
-from guidejax.model.preparation import Prepared, prepare
-from guidejax.model.probes import Probes, probe
 from guidejax.model.response import ResponseModel
-from guidejax.model.sizing import branch_errors, fit_sizing
-from guidejax.model.summary import summarise
+from guidejax.model.sizing import branch_errors
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.responses import Response
 from guidejax.runtime.progress import progress

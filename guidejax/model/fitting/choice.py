@@ -11,7 +11,7 @@ from jaxtyping import Float, PRNGKeyArray
 from scipy.optimize import minimize
 from scipy.stats import norm
 
-from guidejax.model.holdout import Rows, Splits, Task, predict_held, train_all
+from guidejax.model.fitting.holdout import Rows, Splits, Task, predict_held, train_all
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
 from guidejax.surrogates.blend import Blend, mix
 from guidejax.surrogates.field import NeuralField
