@@ -6,31 +6,32 @@ import numpy as np
 
 from guidejax.problem.columns import as_frame
 from guidejax.readers.curves import read_curve
-from guidejax.readers.layout import Choices, Curves, Runs
-from guidejax.readers.limits import reading
+from guidejax.readers.forms import Curves, RunOptions, Runs
+from guidejax.readers.limits import require_small_file
 from guidejax.readers.messages import listed, refusal
-from guidejax.readers.table import Table
+from guidejax.readers.table import Table, as_series
+from guidejax.storage.inputs import reading
 
+# The names that each array may have, in any letter case.
 DESIGNS = ("designs", "parameters", "params", "inputs", "x", "x_train")
 RESPONSES = ("responses", "curves", "outputs", "y", "y_train")
 GRID = ("grid", "x", "strain", "wavelength", "frequency", "time")
 NAMES = ("names", "parameter_names", "columns")
 
 
-def read_arrays(path: Path, choices: Choices) -> Runs:
+def read_arrays(path: Path, options: RunOptions) -> Runs:
     """The designs and their responses. Pickled objects are never loaded."""
-    with (
-        reading(path, "an archive of plain arrays", MemoryError),
-        path.open("rb") as file,
-        np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
-    ):
-        return _runs(path, archive, choices)
+    with reading(path, "an archive of plain arrays", MemoryError):
+        require_small_file(path)
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return _runs(path, archive, options)
 
 
-def _runs(path: Path, archive: np.lib.npyio.NpzFile, choices: Choices) -> Runs:
+def _runs(path: Path, archive: np.lib.npyio.NpzFile, options: RunOptions) -> Runs:
     unused = sorted(archive.files)  # Of X and x, the capital is the matrix of designs.
 
     def take(*names: str) -> np.ndarray | None:
+        """The first array not yet used that has one of these names."""
         for key in (key for name in names for key in unused if key.lower() == name.lower()):
             unused.remove(key)
             if np.iscomplexobj(array := np.asarray(archive[key])):
@@ -39,7 +40,7 @@ def _runs(path: Path, archive: np.lib.npyio.NpzFile, choices: Choices) -> Runs:
         return None
 
     designs = take(*DESIGNS)
-    responses = [take(*RESPONSES) if y is None else take(str(y)) for y in choices.outputs]
+    responses = [take(*RESPONSES) if y is None else take(str(y)) for y in options.outputs]
     if designs is None or all(values is None for values in responses):
         raise refusal(
             f"{path} holds {listed(archive.files) or 'nothing'}. It needs designs and responses, X "
@@ -50,19 +51,22 @@ def _runs(path: Path, archive: np.lib.npyio.NpzFile, choices: Choices) -> Runs:
         if not np.allclose(designs[..., :-1], designs[:, :1, :-1], atol=0, equal_nan=True):
             raise refusal(f"{path}: only the designs' last column, x, may change along a curve.")
         designs, grid = designs[:, 0, :-1], designs[..., -1]
-    labels = None if names is None else tuple(names.astype(str).tolist())
-    frame = as_frame(designs.reshape(len(designs), -1), labels)
-    kind = float if designs.dtype.kind in "iuf" else str  # Beside labels, NumPy makes numbers text.
-    table = Table(str(path), np.arange(len(frame)), row_word="index")
-    table = table.extended({name: frame[name].to_numpy(kind) for name in frame})
-    curves = []
-    for name, values in zip(choices.outputs, responses, strict=True):
-        own = take(f"{name}_grid")
-        x = grid if own is None else own
-        curves.append(None if values is None else _curves(table, x, values, choices.branch))
+    table, curves = _as_table(path, designs, names), []
+    for name, values in zip(options.outputs, responses, strict=True):
+        own_grid = take(f"{name}_grid")
+        x = grid if own_grid is None else own_grid
+        curves.append(None if values is None else _curves(table, x, values, options.branch))
     if unused:
         table.notes.append(f"Left out the arrays {listed(unused)}.")
     return Runs(table, [], curves, parameters=list(table.columns))
+
+
+def _as_table(path: Path, designs: np.ndarray, names: np.ndarray | None) -> Table:
+    columns = None if names is None else tuple(names.astype(str).tolist())
+    frame = as_frame(designs.reshape(len(designs), -1), columns)
+    kind = float if designs.dtype.kind in "iuf" else str  # Beside labels, NumPy makes numbers text.
+    series = [as_series(name, frame[name].to_numpy(kind)) for name in frame]
+    return Table(str(path), np.arange(len(frame)), row_word="index").extended(series)
 
 
 def _curves(table: Table, x: np.ndarray | None, values: np.ndarray, branch: str | None) -> Curves:

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from guidejax.readers.messages import refusal
 
-NUMBER, MISSING, BLANK, TEXT = "n", "m", "_", "t"
+NUMBER, MISSING, BLANK, TEXT = "n", "m", "_", "t"  # The kinds of cell, one letter each.
 
-_SPACERS = " '’\u00a0\u202f"
+_SPACERS = " '’\u00a0\u202f"  # These set off thousands, as in 1 000 and 1'000.
 _DIGITS = (
     r"(?:\d+[.,]\d+|\d+\.?|[.,]\d+|\d{1,3}(?:,\d{3})+(?:\.\d*)?|\d{1,3}(?:\.\d{3})+(?:,\d*)?"
     rf"|\d{{1,3}}(?:[{_SPACERS}]\d{{3}})+(?:[.,]\d+)?)"
@@ -21,30 +21,33 @@ _MISSING = re.compile(
     r"|#(n/a|nv|[\w/]+[!?])",
     re.IGNORECASE,
 )
-_SYMBOL = (
+_SIMPLE_UNIT = (
     r"(?:[fpnuµμmcdhkMGT]?(?:m|s|g|N|Pa|Hz|V|A|W|J|K|eV|mol|[lL]|M|Ω|[oO]hm|rad|bar|S|F|H|T|Nm)"
     r"|%|°[CF]?|C|(?i:deg(?:rees?|c)?|min|h|hr|secs?|seconds?|in|mil|ft|lbf?|[kp]si|kgf|kip|db|rpm|ppm"
     r"|(?:nano|micro|milli|kilo|mega)?(?:met(?:er|re)|newton|pascal|volt|hertz|kelvin)s?|prozent"
     r"|a\.?u\.?|counts|percent|[mkg]pa|[kmg]?hz|kn|wt\.? ?%))(?:\^?-?\d|[²³]|⁻¹)?"
 )
-UNIT = rf"(?:1/)?{_SYMBOL}(?:[/*· ]{_SYMBOL}){{0,4}}"
+UNIT = rf"(?:1/)?{_SIMPLE_UNIT}(?:[/*· ]{_SIMPLE_UNIT}){{0,4}}"  # Such as kN, 1/s or N/mm².
 _UNIT_CELL = re.compile(rf"{UNIT}|[(\[].*[)\]]|[-–—1]?|(?i:units?)")
 _EITHER_MARK = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}(?: ?%)?")
-_COMMA_DECIMAL = re.compile(r"[^,]*,[^,.]*|[^,]*\.\d+\.[^,]*")
-_PLAIN = str.maketrans("−dD", "-ee", _SPACERS + "%")
-_ZEROS = str.maketrans("123456789", "0" * 9)
+_DECIMAL_COMMA = re.compile(r"[^,]*,[^,.]*|[^,]*\.\d+\.[^,]*")  # As in 12,5 and 1.234.567.
+_AS_IN_PYTHON = str.maketrans("−dD", "-ee", _SPACERS + "%")
+_DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
 
 
 def kinds(cells: Sequence[str]) -> str:
-    """One letter a cell. With its digits zeroed, nearly every cell has been seen before."""
-    return "".join(map(_kind, "\0".join(cells).translate(_ZEROS).split("\0"))) if len(cells) else ""
+    """The kind of each cell. With its digits zeroed, nearly every cell is found in the cache."""
+    zeroed = "\0".join(cells).translate(_DIGITS_TO_ZERO).split("\0") if len(cells) else []
+    return "".join(map(_kind, zeroed))
 
 
 @lru_cache(maxsize=4096)
 def _kind(cell: str) -> str:
     if not cell:
         return BLANK
-    return NUMBER if _NUMBER.fullmatch(cell) else MISSING if _MISSING.fullmatch(cell) else TEXT
+    if _NUMBER.fullmatch(cell):
+        return NUMBER
+    return MISSING if _MISSING.fullmatch(cell) else TEXT
 
 
 def is_unit(cell: str) -> bool:
@@ -59,18 +62,20 @@ def is_ambiguous(number: str) -> bool:
 
 def decimal_marks(numbers: Iterable[str]) -> set[str]:
     """The decimal marks that these numbers prove."""
-    return {_own_mark(n) for n in numbers if ("," in n or "." in n) and not is_ambiguous(n)}
+    return {_decimal_mark(n) for n in numbers if ("," in n or "." in n) and not is_ambiguous(n)}
 
 
 def to_float(number: str, decimal: str | None, where: str = "") -> float:
     """The value of a number. `decimal` only settles a spelling that is ambiguous."""
-    if not (mark := decimal if is_ambiguous(number) else _own_mark(number)):
+    mark = decimal if is_ambiguous(number) else _decimal_mark(number)
+    if not mark:
         raise refusal(
             f"{where}: the mark in {number!r} could set off decimals or thousands. Give the "
             "decimal mark with --decimal."
         )
-    return float(number.translate(_PLAIN).replace(".,"[mark == "."], "").replace(mark, "."))
+    thousands = "," if mark == "." else "."
+    return float(number.translate(_AS_IN_PYTHON).replace(thousands, "").replace(mark, "."))
 
 
-def _own_mark(number: str) -> str:
-    return "," if _COMMA_DECIMAL.fullmatch(number) else "."
+def _decimal_mark(number: str) -> str:
+    return "," if _DECIMAL_COMMA.fullmatch(number) else "."

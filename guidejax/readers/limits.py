@@ -1,9 +1,6 @@
 """Size limits, which are checked before the costly work starts."""
 
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from guidejax.errors import InputError
@@ -17,7 +14,6 @@ LIMITS = {
     "columns": 25_000,
     "files": 100_000,
 }
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError)
 
 
 def require_within(source: object, count: int, what: str) -> None:
@@ -29,7 +25,7 @@ def require_within(source: object, count: int, what: str) -> None:
 
 
 def require_small_file(path: Path) -> None:
-    """Check a file's size on disk and, for a workbook or an `.npz`, unpacked."""
+    """Note the file as an input, and check its size: on disk and, if it is a zip, unpacked."""
     if not path.is_file():
         cause = "it is a folder" if path.is_dir() else "there is no such file"
         raise InputError(f"Cannot read {path}: {cause}.")
@@ -39,17 +35,3 @@ def require_small_file(path: Path) -> None:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(entry.file_size for entry in archive.infolist())
         require_within(path, unpacked, "unpacked bytes")
-
-
-@contextmanager
-def reading(path: Path, kind: str, *damage: type[Exception]) -> Iterator[None]:
-    """Check a file's size, and turn a failure to read it as this `kind` into a message."""
-    try:
-        require_small_file(path)
-        yield
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except DAMAGE + damage as error:
-        raise InputError(f"{path} is damaged, or is not {kind} ({error}).") from error

@@ -1,7 +1,7 @@
 """Runs whose curves are in files of their own, or in a second table."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,62 +9,54 @@ from pathlib import Path
 import numpy as np
 
 from guidejax.readers.cells import NUMBER
-from guidejax.readers.curves import AXIS, NO_CURVE, curve_in, is_counter, read_curve
+from guidejax.readers.curves import NO_CURVE, X_NAME, curve_in, read_curve
+from guidejax.readers.families import is_wide
 from guidejax.readers.finder import FileOptions, find_table
-from guidejax.readers.layout import Choices, Curves, Runs
+from guidejax.readers.forms import Curves, RunOptions, Runs
 from guidejax.readers.limits import LIMITS, require_within
 from guidejax.readers.long import read_long, run_columns
-from guidejax.readers.messages import listed, refusal, warn
-from guidejax.readers.parameters import ID, file_columns
+from guidejax.readers.matching import match_curves
+from guidejax.readers.messages import refusal
+from guidejax.readers.parameters import file_columns
+from guidejax.readers.standards import STANDARD_SUFFIXES
 from guidejax.readers.statements import statements, subject
 from guidejax.readers.sweeps import with_stated
-from guidejax.readers.table import Column, Table
-from guidejax.readers.wide import is_wide, read_wide
+from guidejax.readers.table import Table, as_series
+from guidejax.readers.wide import read_wide
 
-SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".rpt", ".out", ".asc", ".xy", ".prn", ".xlsx"}
-SUFFIXES |= {".xls", ".xlsm", ".ods", ".jdx", ".dx", ".jcamp", ".ts"}
-SUFFIXES |= {f".s{ports}p" for ports in range(1, 100)}
-_IGNORED = re.compile(r"\.|~\$|(readme|licen[cs]e)\b", re.IGNORECASE)
+SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".rpt", ".out", ".asc", ".xy", ".prn"}
+SUFFIXES |= {".xlsx", ".xls", ".xlsm", ".ods", *STANDARD_SUFFIXES}
+_IGNORED = re.compile(r"\.|~\$|(readme|licen[cs]e)\b", re.IGNORECASE)  # ~$ is Excel's lock.
 _PARAMETER_TABLE = re.compile(r"\D*(param|design|doe|input|runs|samples|manifest|index)\D*")
-
-
-def _files(folder: Path, suffixes: set[str] = SUFFIXES) -> list[Path]:
-    """The data files in a folder, two levels down. If no suffix is a known one, all are."""
-    found = (path for depth in ("*", "*/*", "*/*/*") for path in folder.glob(depth))
-    paths = sorted(islice(found, LIMITS["files"] + 1))
-    require_within(folder, len(paths), "files")
-    shown = (p for p in paths if not any(map(_IGNORED.match, p.relative_to(folder).parts)))
-    paths = list(filter(Path.is_file, shown))
-    known = [path for path in paths if path.suffix.lower() in suffixes]
-    return known if known[1:] else paths
 
 
 def parameter_file(folder: Path) -> Path | None:
     """The table of parameters in a folder that also holds the curves, if one stands out."""
     files = [p for p in _files(folder) if p.parent == folder and p.suffix.lower() in SUFFIXES]
-    series = Counter(re.sub(r"\d+", "", path.name) for path in files)
-    alone = [path for path in files if series[re.sub(r"\d+", "", path.name)] == 1]
-    named = [path for path in alone if _PARAMETER_TABLE.fullmatch(path.stem.lower())]
-    return found[0] if len(found := named or alone) == 1 else None
+    uses = Counter(re.sub(r"\d+", "", path.name) for path in files)
+    unnumbered = [path for path in files if uses[re.sub(r"\d+", "", path.name)] == 1]
+    found = [p for p in unnumbered if _PARAMETER_TABLE.fullmatch(p.stem.lower())] or unnumbered
+    return found[0] if len(found) == 1 else None
 
 
-def runs_in_files(folder: Path, choices: Choices, options: FileOptions) -> Runs:
+def runs_in_files(folder: Path, options: RunOptions, file_options: FileOptions) -> Runs:
     """A run from each file, whose own `name=value` text gives its parameters."""
     files = _files(folder)
-    responses, headings = _read_files(folder, files, choices, options, are_alike=True)
-    names, remarks = [str(path.relative_to(folder)) for path in files], [*enumerate(headings)]
-    table = Table(str(folder), np.arange(len(files)), remarks=remarks, row_word="file")
-    table = table.extended({"file": np.array(names, object)})
-    if not (table := with_stated(table, list(map(statements, headings)), table.lines)).stated:
+    responses, remarks = _read_files(folder, files, options, file_options, same_names=True)
+    names = as_series("file", [str(path.relative_to(folder)) for path in files])
+    rows = np.arange(len(files))
+    table = Table(str(folder), rows, [names], remarks=[*enumerate(remarks)], row_word="file")
+    table = with_stated(table, list(map(statements, remarks)), rows)
+    if not table.stated:
         raise refusal(
             f"Cannot tell which file in {folder} is the table of parameters, and the files state "
             "none. Give that file, and the curves' folder with --curves."
         )
-    return Runs(table, list(table.stated), responses)
+    return Runs(table, table.stated, responses)
 
 
 def curves_in_folder(
-    table: Table, own_path: Path, folder: Path, choices: Choices, options: FileOptions
+    table: Table, own_path: Path, folder: Path, options: RunOptions, file_options: FileOptions
 ) -> Runs:
     """The runs' curves, from the files that one column names or numbers."""
     named = {Path(cell).suffix.lower() for c in file_columns(table) for cell in table.text(c)}
@@ -73,133 +65,108 @@ def curves_in_folder(
         (p.as_posix(), f"{folder.name}/{p.as_posix()}", p.name, p.stem, p.parent.name)
         for p in (path.relative_to(folder) for path in files)
     ]
-    matches = _match(table, choices.run, spellings, str(folder))
+    matches = match_curves(table, options.run, spellings, str(folder))
     paths = [None if match is None else files[match] for match in matches]
-    return Runs(table, choices.free(table), _read_files(folder, paths, choices, options)[0])
+    responses, _ = _read_files(folder, paths, options, file_options, same_names=False)
+    return Runs(table, options.unassigned(table), responses)
+
+
+def _files(folder: Path, suffixes: set[str] = SUFFIXES) -> list[Path]:
+    """The data files in a folder and two levels below. All count unless two have these suffixes."""
+    found = (path for depth in ("*", "*/*", "*/*/*") for path in folder.glob(depth))
+    paths = sorted(islice(found, LIMITS["files"] + 1))
+    require_within(folder, len(paths), "files")
+    visible = (p for p in paths if not any(map(_IGNORED.match, p.relative_to(folder).parts)))
+    files = list(filter(Path.is_file, visible))
+    known = [path for path in files if path.suffix.lower() in suffixes]
+    return known if len(known) > 1 else files
 
 
 def _read_files(
     folder: Path,
     paths: Sequence[Path | None],
-    choices: Choices,
-    options: FileOptions,
-    are_alike: bool = False,
+    options: RunOptions,
+    file_options: FileOptions,
+    same_names: bool,
 ) -> tuple[list[Curves | None], list[str]]:
     """Each output's curves, if the files hold it, and the remarks above each file's data.
 
-    With `are_alike`, for files that no table lists, all must give a response the same name.
+    Args:
+        same_names: Whether all must give a response one name, since no table vouches for them.
     """
     require_within(folder, sum(path.stat().st_size for path in paths if path), "bytes")
-    responses: list[Curves | None] = [None] * len(choices.outputs)
-    units: dict[int, dict[str, str]] = defaultdict(dict)
-    headings, example = [], Table(str(folder), np.zeros(0))
+    responses: list[Curves | None] = [None] * len(options.outputs)
+    remarks, example = [], Table(str(folder), np.zeros(0))
     for run, path in enumerate(paths):
-        table = find_table(path, options) if path else Table("", np.zeros(0))
-        numbers = np.sum([table.holds(column, NUMBER) for column in table.columns], axis=0)
-        has_points = np.sum(numbers >= min(2, len(table.names))) > 1  # Not just a message.
-        example, end = (table, table.lines[0]) if has_points else (example, np.inf)
-        headings.append("\t".join(text for line, text in table.remarks if line <= end))
-        for at, y in enumerate(choices.outputs):
-            if has_points and (y is None or table.matches(y)):
-                curve, (across, up) = curve_in(table, choices.x, y, choices.branch)
-                axes = subject(table.label(across)), subject(table.label(up))
-                response = responses[at] = responses[at] or Curves([NO_CURVE] * len(paths), axes)
-                _require_one_unit(table, "x", axes[0], units[at])
-                _require_one_unit(table, "y", axes[1], units[at])
-                if are_alike and axes[1] != response.axes[1]:
-                    raise table.error(f"it holds {axes[1]!r}, unlike the others. Keep one kind.")
-                response.runs[run] = curve
+        table = find_table(path, file_options) if path else Table("", np.zeros(0))
+        start = table.lines[0] if _has_points(table) else np.inf
+        remarks.append("\t".join(text for line, text in table.remarks if line <= start))
+        if start == np.inf:
+            continue
+        example = table
+        for at, y in enumerate(options.outputs):
+            if y is None or table.matches(y):
+                curve, columns = curve_in(table, options.x, y, options.branch)
+                x_title, y_title = (subject(table.title(column)) for column in columns)
+                runs, known = responses[at] or Curves([NO_CURVE] * len(paths), (x_title, y_title))
+                axes = _title(table, "x", known[0], x_title), _title(table, "y", known[1], y_title)
+                if same_names and y_title != known[1]:
+                    raise table.error(f"it holds {y_title!r}, unlike the others. Keep one kind.")
+                runs[run] = curve
+                responses[at] = Curves(runs, axes)
     if not any(responses):
         raise example.error(
             f"found no curve. Its columns are {example.shown(example.columns) or 'none'}; choose "
             "among them with --outputs."
         )
-    return responses, headings
+    return responses, remarks
 
 
-def _require_one_unit(table: Table, axis: str, title: str, seen: dict[str, str]) -> None:
-    """A file's unit for an axis must be the one that the files before it stated."""
-    for unit in re.findall(r"[(\[]([^()\[\]]+)[)\]]$", title):
-        if seen.setdefault(axis, unit) != unit:
-            raise table.error(f"{axis} is in {unit}, but in {seen[axis]} in the files before it.")
+def _has_points(table: Table) -> bool:
+    """Whether two rows hold an x and a y. A failed run may leave a message with numbers in it."""
+    numbers = np.sum([table.holds(column, NUMBER) for column in table.columns], axis=0)
+    return bool(np.sum(numbers >= min(2, len(table.columns))) > 1)
 
 
-def curves_in_table(table: Table, other: Table, choices: Choices) -> Runs:
-    """The runs' curves, from a table with one row a point, one row a run or one column a run."""
-    inside = [y for y in choices.outputs if y is None or other.matches(y) or not table.matches(y)]
-    own = Choices(inside, choices.are_named, x=choices.x, branch=choices.branch)
-    keys = run_columns(other, choices.run if choices.run in other.names else None)[:1]
-    if is_wide(other, list(other.columns)) and not other.is_named(0, AXIS) and own.x is None:
-        _, free, responses, _ = read_wide(other, own._replace(parameters=[]))
-        names = list(other.text(free[0])) if free else []
-    elif keys and (runs := read_long(other, keys, own)):
-        names, responses = list(runs.table.text(keys[0])), runs.responses
-    else:
-        across = other.find(own.x or 0, "x")
-        columns, x = [c for c in own.free(other) if c != across], other.numbers(across)
-        curves = [read_curve(x, other.numbers(c), own.branch, other.source) for c in columns]
-        names = [other.names[column] for column in columns]
-        responses = [Curves(curves, (other.label(across), ""))]
+def _title(table: Table, axis: str, known: str, own: str) -> str:
+    """The first title of an axis that states a unit. No later file may state another."""
+    known_unit, unit = (re.findall(r"[(\[]([^()\[\]]+)[)\]]$", title) for title in (known, own))
+    if known_unit and unit and unit != known_unit:
+        raise table.error(f"{axis} is in {unit[0]}, but in {known_unit[0]} in the files before it.")
+    return own if unit and not known_unit else known
+
+
+def curves_in_table(table: Table, other: Table, options: RunOptions) -> Runs:
+    """The runs' curves, from the `other` table. An output that it lacks is in the first."""
+    outputs = [y for y in options.outputs if y is None or other.matches(y) or not table.matches(y)]
+    own = RunOptions(outputs, options.outputs_given, x=options.x, branch=options.branch)
+    names, responses = _named_curves(
+        other, own, options.run if options.run in other.names else None
+    )
     matches: Sequence[int | None] = range(len(table))
     if names or len(other) != len(table):
-        matches = _match(table, choices.run, [(name,) for name in names], other.source)
+        matches = match_curves(table, options.run, [(name,) for name in names], other.source)
     else:
         table.notes.append(f"The rows of {other.source} have no names: paired them in order.")
-    matched = {
-        str(y): each._replace(runs=[NO_CURVE if m is None else each.runs[m] for m in matches])
-        for y, each in zip(inside, responses, strict=False)
-        if each
+    by_output = {
+        str(y): curves._replace(runs=[NO_CURVE if m is None else curves.runs[m] for m in matches])
+        for y, curves in zip(outputs, responses, strict=False)
+        if curves
     }
-    return Runs(table, choices.free(table), [matched.get(str(y)) for y in choices.outputs])
+    return Runs(table, options.unassigned(table), [by_output.get(str(y)) for y in options.outputs])
 
 
-def _match(
-    table: Table, run: Column | None, spellings: Sequence[tuple[str, ...]], source: str
-) -> list[int | None]:
-    """For each row, the curve that it names, given the ways to spell each curve's name."""
-    by_name, by_number = defaultdict(set), defaultdict(set)
-    for index, names in enumerate(spellings):
-        for name in filter(None, names):
-            by_name[name.casefold()].add(index)
-            for number in re.findall(r"\d{1,15}", re.sub(r"\.[a-zA-Z]\w*$", "", name))[-1:]:
-                by_number[float(number)].add(index)
-
-    def claims(column: int) -> list[set[int]]:
-        keys = [key.casefold().replace("\\", "/").removeprefix("./") for key in table.text(column)]
-        found = [by_name.get(key) or by_name.get(key.rpartition("/")[2], set()) for key in keys]
-        if not table.is_numeric(column) or any(found):
-            return found
-        numbers = table.numbers(column, skip=~table.holds(column, NUMBER))
-        is_id = run is not None or table.is_named(column, ID) or is_counter(numbers)
-        return [by_number.get(number, set()) for number in numbers] if is_id else found
-
-    found = {column: claims(column) for column in table.given(run=run) or table.columns}
-    reach = {column: len({min(c) for c in found[column] if c}) for column in found}
-    key = max(found, key=lambda c: (reach[c], not table.is_numeric(c), table.is_named(c, ID)))
-    if 2 * reach[key] < max(1, min(len(table), len(spellings))):
-        examples = listed(names[0] for names in spellings) or "it has none"
-        raise table.error(
-            f"no column names the curves in {source}: {examples}. Add a column of their names or "
-            "numbers, and give it with --run."
-        )
-    matches = [min(claim, default=None) for claim in found[key]]
-    uses = Counter(matches)
-    for row, claim in enumerate(found[key]):
-        if claim and (len(claim) > 1 or uses[matches[row]] > 1):
-            raise table.error(
-                f"{table.cells[key][row]!r} does not name one curve of its own in {source}. Add a "
-                "column of file names, and give it with --run.",
-                row,
-            )
-    spare = [names[0] for index, names in enumerate(spellings) if index not in uses]
-    if spare and None in uses and table.is_numeric(key):
-        ids, numbers = np.unique(table.numbers(key)), sorted(by_number)
-        if len(ids) == len(numbers) and np.ptp(ids - numbers) == 0:
-            raise table.error(
-                f"{table.shown([key])} counts from {ids[0]:g}, but the curves in {source} count "
-                f"from {numbers[0]:g}. Number them alike."
-            )
-    if spare:
-        warn(table.notes, f"Left out {len(spare):,} curve(s) that no run names: {listed(spare)}.")
-    table.notes.append(f"Matched the curves in {source} by {table.shown([key])}.")
-    return matches
+def _named_curves(
+    table: Table, options: RunOptions, run: str | int | None
+) -> tuple[list[str], list[Curves | None]]:
+    """Runs' names and responses, with one row a run, one row a point, or else one column a run."""
+    keys = run_columns(table, run)[:1]
+    if is_wide(table, table.columns) and not table.is_named(0, X_NAME) and options.x is None:
+        _, others, responses, _ = read_wide(table, options._replace(parameters=[]))
+        return list(table.text(others[0])) if others else [], responses
+    if keys and (runs := read_long(table, keys, options)):
+        return list(runs.table.text(keys[0])), runs.responses
+    x_column = table.find(options.x or 0, "x")
+    x, columns = table.numbers(x_column), [c for c in options.unassigned(table) if c != x_column]
+    curves = [read_curve(x, table.numbers(c), options.branch, table.source) for c in columns]
+    return [table.names[c] for c in columns], [Curves(curves, (table.title(x_column), ""))]

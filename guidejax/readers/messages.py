@@ -1,4 +1,4 @@
-"""Wording that the readers share."""
+"""Errors and warnings. They name an option as a flag, and its keyword in Python is added."""
 
 import re
 import warnings
@@ -6,15 +6,17 @@ from collections.abc import Iterable
 
 from guidejax.errors import InputError
 
-_OPTION = re.compile(
-    r" --(x|y|run|name|outputs|response|parameters|categorical|curves|branch|grid|fill|tolerance"
-    r"|sheet|lines|separator|decimal|encoding)\b(?! \()"
+LONGEST_ITEM = 80  # Characters of a user's text that a message repeats.
+LONG_LIST = 20  # Items that are named in a list of what was left out.
+
+_FLAG = re.compile(
+    r" --(x|y|run|name|outputs|response|parameters|categorical|groups|curves|branch|grid|fill"
+    r"|tolerance|sheet|lines|separator|decimal|encoding|solid)\b(?! \()"
 )
 
 
 def with_keywords(message: str) -> str:
-    """Follow each flag of the command line with its keyword in Python."""
-    return _OPTION.sub(r" --\1 (\1= in Python)", message)
+    return _FLAG.sub(r" --\1 (\1= in Python)", message)
 
 
 def refusal(message: str) -> InputError:
@@ -28,5 +30,6 @@ def warn(notes: list[str], sentence: str) -> None:
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:
-    texts = [str(item)[:80] for item in items]
+    """The first few items, and a count of the rest."""
+    texts = [str(item)[:LONGEST_ITEM] for item in items]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")

@@ -12,11 +12,12 @@ from guidejax.readers import linked, long, sweeps, wide
 from guidejax.readers.arrays import read_arrays
 from guidejax.readers.assembly import as_dataset
 from guidejax.readers.cells import TEXT
+from guidejax.readers.families import by_prefix, is_wide
 from guidejax.readers.finder import FileOptions, read_table
-from guidejax.readers.layout import Choices, Runs
+from guidejax.readers.forms import RunOptions, Runs
 from guidejax.readers.messages import refusal, warn
 from guidejax.readers.parameters import design_values, file_columns
-from guidejax.readers.table import Column, Columns
+from guidejax.readers.table import Column, Columns, Table
 from guidejax.storage.files import FilePath
 
 _BETWEEN_OUTPUTS = re.compile(r",(?!\d|[^(\[]*[)\]])")  # Not the commas in S1,1 or S(a,b).
@@ -37,7 +38,7 @@ def read_designs(path: FilePath, **options: Unpack[FileOptions]) -> pd.DataFrame
     designs = design_values(table, named)
     # Whole numbers stay whole, because they may be a categorical parameter's labels.
     numbers = designs.select_dtypes(float)
-    is_whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
+    is_whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()  # A float holds them exactly.
     return designs.astype(dict.fromkeys(numbers.columns[is_whole], int))
 
 
@@ -66,7 +67,7 @@ def read_dataset(
         path: A table of runs, of points or of parameters, a simulator's sweep, a folder with one
             file a run, or an `.npz` archive.
         parameters: The columns that describe the design.
-        outputs: The responses, in any layout. Each is a prefix, a column, or such as `"s21"`.
+        outputs: The responses, in any form. Each is a prefix, a column, or such as `"s21"`.
             Several, or a lone number, make named responses.
         response: With one row a run, the curve's columns or their prefix.
         categorical: Parameters whose values are labels, though they may look like numbers.
@@ -81,49 +82,67 @@ def read_dataset(
         options: `sheet`, `lines`, `separator`, `decimal` and `encoding`.
     """
     if outputs is not None and (y, response) != (None, None):
-        raise refusal("Give --outputs in place of y and of response, not beside them.")
+        raise refusal("With --outputs, give neither --y nor --response.")
     if isinstance(outputs, Column):
         outputs = [name.strip() for name in _BETWEEN_OUTPUTS.split(str(outputs))]
-    if not isinstance(parameters, Column | None):
-        parameters = list(parameters)
-    if not isinstance(response, Column | None):
-        response = list(response)
-    asked, is_wide = list(outputs or [y if response is None else response]), response is not None
-    choices = Choices(
-        asked, bool(outputs), parameters, categorical, groups, run, x, branch, is_wide
+    run_options = RunOptions(
+        outputs=list(outputs or [y if response is None else _reusable(response)]),
+        outputs_given=bool(outputs),
+        rows_are_runs=response is not None,
+        parameters=_reusable(parameters),
+        categorical=categorical,
+        groups=groups,
+        run=run,
+        x=x,
+        branch=branch,
     )
     if Path(path).suffix.lower() != ".npz":
-        runs = _read_runs(Path(path), curves, choices, options)
-    elif any(choice is not None for choice in (response, groups, run, x, y, curves)):
+        runs = _read_runs(Path(path), curves, run_options, options)
+    elif any(option is not None for option in (response, groups, run, x, y, curves)):
         raise refusal(f"{path} holds arrays: choose only its parameters and its outputs.")
     else:
-        runs = read_arrays(Path(path), choices)
-    return as_dataset(runs, choices, grid, fill)
+        runs = read_arrays(Path(path), run_options)
+    return as_dataset(runs, run_options, grid, fill)
 
 
-def _read_runs(path: Path, curves: FilePath | None, choices: Choices, options: FileOptions) -> Runs:
-    """Find the layout, and read the runs in it."""
+def _reusable(columns: Columns | None) -> Columns | None:
+    """A generator or an array of columns as a list."""
+    return columns if isinstance(columns, Column | None) else list(columns)
+
+
+def _read_runs(
+    path: Path, curves: FilePath | None, options: RunOptions, file_options: FileOptions
+) -> Runs:
+    """Find the form that the runs are in, and read them."""
     if path.is_dir():
         if not (found := linked.parameter_file(path)):
-            return linked.runs_in_files(path, choices, options)
+            return linked.runs_in_files(path, options, file_options)
         path, curves = found, curves or path
-    table = sweeps.with_block_parameters(read_table(path, **options))
-    if not any(table.names) and choices.parameters is None:
+    table = sweeps.with_block_parameters(read_table(path, **file_options))
+    if not any(table.names) and options.parameters is None:
         raise table.error(
             "it has no header. Add a row of names, or give the columns' 0-based indexes with "
             "--parameters."
         )
-    if not curves:
-        table, choices = sweeps.with_column_parameters(table, choices)
-        free, x = choices.free(table), choices.x
-        has_prefix = any(wide.by_prefix(table, free, name) for name in choices.outputs)
-        if choices.is_wide or has_prefix or (x is None and wide.is_wide(table, free)):
-            return wide.read_wide(table, choices)
-        keys = long.run_columns(table, choices.run)
-        if keys or not any(table.holds(column, TEXT).any() for column in file_columns(table)):
-            return long.read_long(table, keys, choices) or wide.read_wide(table, choices)
+    if not curves and (runs := _runs_in_table(*sweeps.with_column_parameters(table, options))):
+        return runs
     # The sheet, lines and separator that were given are those of the first table only.
-    shared = FileOptions(encoding=options.get("encoding"), decimal=options.get("decimal"))
+    shared = FileOptions(encoding=file_options.get("encoding"), decimal=file_options.get("decimal"))
     if (place := Path(curves or path.parent)).is_dir():
-        return linked.curves_in_folder(table, path, place, choices, shared)
-    return linked.curves_in_table(table, read_table(place, **shared), choices)
+        return linked.curves_in_folder(table, path, place, options, shared)
+    return linked.curves_in_table(table, read_table(place, **shared), options)
+
+
+def _runs_in_table(table: Table, options: RunOptions) -> Runs | None:
+    """With one row a run or one row a point; None if the table names files that hold the curves."""
+    columns = options.unassigned(table)
+    if (
+        options.rows_are_runs
+        or any(by_prefix(table, columns, output) for output in options.outputs)
+        or (options.x is None and is_wide(table, columns))
+    ):
+        return wide.read_wide(table, options)
+    keys = long.run_columns(table, options.run)
+    if not keys and any(table.holds(column, TEXT).any() for column in file_columns(table)):
+        return None
+    return long.read_long(table, keys, options) or wide.read_wide(table, options)

@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,21 +16,19 @@ from guidejax.readers.limits import require_small_file
 from guidejax.readers.targets import read_target
 from guidejax.storage.files import FilePath
 
-KEYS = "require", "bands", "conditions", "scatter", "minimise", "maximise"
+SPEC_KEYS = "require", "bands", "conditions", "scatter", "minimise", "maximise"
 SPACE_KEYS = "parameters", "constraints"
 STRETCH_KEYS = "from", "to", "lower", "upper"
 FILE_KEYS = "file", "tolerance", "x", "y", "branch", "sheet", "lines", "separator", "decimal"
+PARAMETER_KEYS = "low", "high", "log", "integer", "choices"
 
 
 def read_spec(path: FilePath) -> Spec:
     """Read the arguments of a `Spec` from a TOML file."""
     with _contents(path := Path(path)) as contents:
-        stated = {key: value for key, value in contents.items() if key in KEYS}
-        for key, read in (
-            ("bands", lambda band: _band(band, path.parent)),
-            ("scatter", _deviation),
-        ):
-            stated[key] = _each(contents, key, read)
+        stated = {key: value for key, value in contents.items() if key in SPEC_KEYS}
+        stated["bands"] = _each(contents, "bands", lambda band: _band(band, path.parent))
+        stated["scatter"] = _each(contents, "scatter", _deviation)
         return Spec(**stated)
 
 
@@ -45,14 +43,17 @@ def read_space(path: FilePath) -> Space | None:
 
 @contextmanager
 def _contents(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's keys and values. An error in the block gets the file's name."""
     require_small_file(path)
     try:
-        contents = _with_keys(tomllib.loads(path.read_text("utf-8-sig")), KEYS + SPACE_KEYS)
-        for table, entries in contents.items():
+        contents = _with_keys(tomllib.loads(path.read_text("utf-8-sig")), SPEC_KEYS + SPACE_KEYS)
+        for heading, table in contents.items():
             # TOML files a key under the last heading above it.
-            if isinstance(entries, dict) and (lost := [k for k in entries if _key(k) in KEYS]):
+            if isinstance(table, dict) and (
+                misplaced := [k for k in table if _key(k) in SPEC_KEYS]
+            ):
                 raise InputError(
-                    f"{lost[0]} stands under [{table}]. Move it to the top of the file."
+                    f"{misplaced[0]} stands under [{heading}]. Move it to the top of the file."
                 )
         yield contents
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -62,10 +63,12 @@ def _contents(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _key(text: str) -> str:
+    """The key in lower case and in British spelling."""
     return text.strip().casefold().replace("imize", "imise")
 
 
 def _with_keys(table: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The table under the usual spelling of its keys, which must be known ones."""
     if unknown := [key for key in table if _key(key) not in known]:
         raise InputError(f"{unknown[0]!r} is not one of the keys, {', '.join(known)}.")
     if len(spelt := {_key(key): value for key, value in table.items()}) < len(table):
@@ -73,45 +76,48 @@ def _with_keys(table: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
     return spelt
 
 
-def _each(contents: dict[str, Any], key: str, read: Any) -> dict[str, Any]:
+def _each(contents: dict[str, Any], key: str, read: Callable[[Any], Any]) -> dict[str, Any]:
+    """What `read` makes of each value in the table `[key]`, by name."""
     if not isinstance(table := contents.get(key, {}), dict):
         raise InputError(f"{key} must be a table: [{key}], with a line for each name under it.")
     entries = {}
-    for name, statement in table.items():
+    for name, value in table.items():
         try:
-            entries[name] = read(statement)
+            entries[name] = read(value)
         except (InputError, TypeError) as error:
             raise InputError(f"[{key}] {name}: {error}") from None
     return entries
 
 
-def _band(statement: Any, folder: Path) -> Target:
-    if isinstance(statement, str):
-        statement = {"file": statement}
-    if isinstance(statement, dict) and "file" in map(_key, statement):
-        options = _with_keys(statement, FILE_KEYS)
+def _band(value: Any, folder: Path) -> Target:
+    """From a file's name, a file with its options, one stretch or a list of stretches."""
+    if isinstance(value, str):
+        value = {"file": value}
+    if isinstance(value, dict) and "file" in map(_key, value):
+        options = _with_keys(value, FILE_KEYS)
         return read_target(folder / options.pop("file"), **options)
-    is_many = isinstance(statement, list) and all(isinstance(s, list | dict) for s in statement)
-    return Target.bands(map(_stretch, statement if is_many else [statement]))
+    is_many = isinstance(value, list) and all(isinstance(s, list | dict) for s in value)
+    return Target.bands(map(_stretch, value if is_many else [value]))
 
 
-def _stretch(statement: Any) -> tuple[float | None, ...]:
-    if isinstance(statement, dict):
-        statement = list(map(_with_keys(statement, STRETCH_KEYS).get, STRETCH_KEYS))
-    if not isinstance(statement, list):
+def _stretch(value: Any) -> tuple[float | None, ...]:
+    """From, to, lower and upper. TOML has no None, so `nan` in a list stands for it."""
+    if isinstance(value, dict):
+        value = list(map(_with_keys(value, STRETCH_KEYS).get, STRETCH_KEYS))
+    if not isinstance(value, list):
         raise InputError("give stretches such as { from = 1, to = 2, upper = 5 }, or a file.")
-    return tuple(None if isinstance(x, float) and math.isnan(x) else x for x in statement)
+    return tuple(None if isinstance(x, float) and math.isnan(x) else x for x in value)
 
 
-def _deviation(statement: Any) -> Any:
-    if not isinstance(statement, dict):
-        return statement
+def _deviation(value: Any) -> Any:
+    """A table names a distribution. A number or a share is left for `Spec` to check."""
+    if not isinstance(value, dict):
+        return value
     from guidejax.problem.prior import SAVED, prior_from_json
 
-    arguments = dict(statement)
-    family = {name.casefold(): name for name in SAVED}.get(
-        _key(str(arguments.pop("distribution", "")))
-    )
+    arguments = dict(value)
+    wanted = _key(str(arguments.pop("distribution", "")))
+    family = next((name for name in SAVED if name.casefold() == wanted), None)
     if family is None:
         raise InputError(f"distribution must be one of {', '.join(SAVED)}.")
     try:
@@ -120,13 +126,14 @@ def _deviation(statement: Any) -> Any:
         raise InputError(str(error)) from None
 
 
-def _parameter(statement: Any) -> Any:
-    if isinstance(statement, list):
-        is_range = len(statement) == 2 and not any(isinstance(x, str | bool) for x in statement)
-        return tuple(statement) if is_range else statement
-    if not isinstance(statement, dict):
-        return statement
-    options = _with_keys(statement, ("low", "high", "log", "integer", "choices"))
+def _parameter(value: Any) -> Any:
+    """As `Space` takes it. A list of two numbers is a range, and any other list holds choices."""
+    if isinstance(value, list):
+        is_range = len(value) == 2 and not any(isinstance(x, str | bool) for x in value)
+        return tuple(value) if is_range else value
+    if not isinstance(value, dict):
+        return value
+    options = _with_keys(value, PARAMETER_KEYS)
     if "choices" in options:
         return list(options["choices"])
     kind = Integer if options.get("integer") else Real

@@ -6,12 +6,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from guidejax.problem.target import Target
+from guidejax.readers.bands import read_tolerances, tolerance_column
 from guidejax.readers.cells import BLANK
+from guidejax.readers.families import curve_columns
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.messages import listed, warn
 from guidejax.readers.table import Column, Columns, Table
-from guidejax.readers.targets import as_target, band_column, finite, tolerances
-from guidejax.readers.wide import curve_columns
+from guidejax.readers.targets import as_target, finite
 from guidejax.storage.files import FilePath
 
 NAME = r"(.* )?(name|target|id|label|case)"
@@ -42,40 +43,50 @@ def read_targets(
             "found no header. Head the curve's columns with their x, and set that row apart by a "
             "column headed `name`."
         )
-    _, _, columns, grid, _ = curve_columns(table, list(table.columns), response)
-    width = band_column(table, columns, tolerance)
-    others = sorted({*table.columns} - {width, *columns, *table.on_request})
-    texts = [c for c in others if not table.is_numeric(c) and table.distinct([c]) == len(table)]
-    naming = (table.given(name=name) or table.named(NAME, others) or texts)[:1]
-    # A point with a spoilt heading is among these, and no requirement may vanish silently.
-    unused = [c for c in others if c not in naming and table.is_numeric(c)]
-    if unused and response is None:
+    points = curve_columns(table, table.columns, response)
+    band = tolerance_column(table, points.columns, tolerance)
+    others = sorted({*table.columns} - {band, *points.columns, *table.on_request})
+    naming = _name_column(table, name, others)
+    # A point with a mistyped heading is among these, and no requirement may vanish silently.
+    if response is None and (unused := [c for c in table.numeric(others) if c != naming]):
         warn(table.notes, f"{table.source}: left out {table.shown(unused)}, as no part of a curve.")
-    widths = [tolerance] * len(table)
-    if width is not None and tolerance is None:
-        widths = finite(table, width, tolerances(table, width)).tolist()
-    curves = np.stack([_points(table, column) for column in columns], axis=1)
+    tolerances = [tolerance] * len(table)
+    if band is not None and tolerance is None:
+        tolerances = finite(table, band, read_tolerances(table, band)).tolist()
+    curves = np.stack([_values(table, column) for column in points.columns], axis=1)
     if len(partial := table.lines[np.isnan(curves).any(1)]):
         warn(table.notes, f"{table.source}: blanks on line(s) {listed(partial)} free their points.")
-    targets = {}
-    for row, key in enumerate(_names(table, naming)):
-        if not (known := np.isfinite(curves[row])).any():
-            raise table.error("the row has no curve. Fill it in or delete it.", row)
-        curve = np.interp(grid, grid[known], curves[row, known])
-        targets[key] = as_target(table, curve, widths[row], grid, row=row)
-        if not known.all():
-            targets[key] = Target(curve, np.where(known, targets[key].tolerance, np.inf), grid)
-    return targets
+    return {
+        key: _target(table, row, curves[row], tolerances[row], points.grid)
+        for row, key in enumerate(_names(table, naming))
+    }
 
 
-def _points(table: Table, column: int) -> np.ndarray:
+def _values(table: Table, column: int) -> np.ndarray:
+    """The column's numbers, with NaN for a blank. Any other missing value is an error."""
     values, advice = table.numbers(column), "Fill it in, or leave it blank to free the point."
     finite(table, column, np.where(table.holds(column, BLANK), 0, values), advice)
     return values
 
 
-def _names(table: Table, naming: list[int]) -> list[str]:
-    given = table.text(naming[0]) if naming else [""] * len(table)
+def _target(table: Table, row: int, curve: np.ndarray, tolerance: Any, grid: np.ndarray) -> Target:
+    """A target with no bounds where the curve is NaN."""
+    if not (known := np.isfinite(curve)).any():
+        raise table.error("the row has no curve. Fill it in or delete it.", row)
+    curve = np.interp(grid, grid[known], curve[known])
+    target = as_target(table, curve, tolerance, grid, row=row)
+    return target if known.all() else Target(curve, np.where(known, target.tolerance, np.inf), grid)
+
+
+def _name_column(table: Table, name: Column | None, others: list[int]) -> int | None:
+    texts = [
+        c for c in others if not table.is_numeric(c) and table.count_distinct([c]) == len(table)
+    ]
+    return next(iter(table.given(name=name) or table.named(NAME, others) or texts), None)
+
+
+def _names(table: Table, column: int | None) -> list[str]:
+    given = [""] * len(table) if column is None else table.text(column)
     names = [text or str(row + 1) for row, text in enumerate(given)]
     if repeated := [repr(text) for text, count in Counter(names).items() if count > 1]:
         raise table.error(

@@ -3,7 +3,6 @@
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,9 +11,10 @@ import numpy as np
 
 from guidejax.errors import InputError
 from guidejax.storage.files import FilePath, atomic_file
+from guidejax.storage.inputs import reading
 
 MANIFEST = "manifest.json"
-MAX_UNPACKED_BYTES = 2 * 2**30
+MAX_UNPACKED_GIB = 2
 
 
 def write_archive(
@@ -35,11 +35,18 @@ def write_archive(
 def read_archive(
     path: FilePath, kind: str, version: int
 ) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
-    """Yield the content and the arrays. A failure to use them in the block counts as damage."""
-    try:
+    """Yield the content and the arrays. A failure to use them in the block counts as damage.
+
+    Args:
+        kind: What the file must hold.
+        version: The newest format that the caller can read.
+    """
+    with reading(path, f"a {kind}", AttributeError, RuntimeError, MemoryError):
         with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise InputError(f"{path} unpacks to more than the limit of 2 GiB.")
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_GIB * 2**30:
+                raise InputError(
+                    f"{path} unpacks to more than the limit of {MAX_UNPACKED_GIB} GiB."
+                )
             manifest = json.loads(archive.read(MANIFEST))
             if manifest["format"] != kind:
                 raise InputError(f"{path} holds a {manifest['format']}, not a {kind}.")
@@ -51,25 +58,6 @@ def read_archive(
             names = [name for name in archive.namelist() if name != MANIFEST]
             arrays = {name.removesuffix(".npy"): _array(archive.read(name)) for name in names}
         yield manifest["content"], arrays
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except _DAMAGE as error:
-        raise InputError(f"{path} is damaged, or is not a {kind} ({error}).") from error
-
-
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    RuntimeError,
-    MemoryError,
-)
 
 
 def _array(data: bytes) -> np.ndarray:

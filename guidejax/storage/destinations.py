@@ -33,6 +33,11 @@ class Inputs:
             note_input(path)
 
     def require_apart(self, path: Path, *, is_result: bool = False) -> None:
+        """Refuse a place that is an input, or where the next run would read the file as one.
+
+        Args:
+            is_result: Whether the file that is there now is an earlier result.
+        """
         if identity(path) in self._files:
             raise input_error(path)
         if path.suffix.lower() not in self._suffixes:
@@ -65,7 +70,11 @@ def check_folder(
     resuming: bool = False,
     inputs: Inputs | None = None,
 ) -> None:
-    """Refuse a folder that cannot take files of these names."""
+    """Refuse a folder that cannot take files of these names.
+
+    Args:
+        resuming: Whether the job goes on from earlier results, and so may replace them.
+    """
     _check_place(folder, folder=True, overwrite=overwrite or resuming)
     _superseded(folder, dict.fromkeys(folder / name for name in names), overwrite, inputs)
 
@@ -82,41 +91,50 @@ def results_folder(folder: FilePath, *, overwrite: bool, resuming: bool = False)
 def _superseded(
     folder: Path, drafts: Mapping[Path, Path | None], overwrite: bool, inputs: Inputs | None = None
 ) -> list[Path]:
-    """The earlier results to remove, if each of these places may be written."""
+    """Check that each place may be written, and list the earlier results that are to go.
+
+    Args:
+        drafts: For each place, the file that is to move there, or None before it is written.
+    """
     earlier = earlier_results(folder, {place.parent for place in drafts})
 
-    def is_unchanged(path: Path) -> bool:
+    def is_unchanged_result(path: Path) -> bool:
         return path in earlier and earlier[path] in (None, digest(path))
 
     for place, draft in drafts.items():
         _check_place(place, folder=False, overwrite=True)
-        is_result = is_unchanged(place)
+        is_result = is_unchanged_result(place)
         (inputs or Inputs()).require_apart(place, is_result=is_result)
         if not place.exists():
             continue
+        is_replaceable = is_result
         # Without a digest, only the new table can show that no row of the old one is lost.
         if place.name == RUNS and draft is not None and not (is_result and earlier[place]):
-            is_result = _lines(place) <= _lines(draft)
-        if is_result:
-            continue
-        if place.name == RUNS:
-            raise InputError(
-                f"{place} is not as guidejax wrote it, and may hold runs that would be lost. Move "
-                "it elsewhere and try again. To learn from its rows, give it as the runs."
-            )
-        if is_input(place):
-            raise input_error(place)
-        if not overwrite:
-            raise InputError(
-                f"{place} is not as guidejax wrote it. Move it, or replace it with {FORCE}."
-            )
+            is_replaceable = _lines(place) <= _lines(draft)
+        if not is_replaceable:
+            _protect_users_file(place, overwrite)
     stale = [path for path in earlier if path not in drafts]
-    for path in (path for path in stale if path.name == RUNS):
+    if tables_of_runs := [path for path in stale if path.name == RUNS]:
         raise InputError(
-            f"{path.parent} holds the runs of a closed loop, which these results would not "
-            "replace. Choose another folder."
+            f"{tables_of_runs[0].parent} holds the runs of a closed loop, which do not belong "
+            "with these results. Choose another folder."
         )
-    return [path for path in stale if is_unchanged(path) and not is_input(path)]
+    return [path for path in stale if is_unchanged_result(path) and not is_input(path)]
+
+
+def _protect_users_file(place: Path, overwrite: bool) -> None:
+    """A file that the user made or changed goes only with `overwrite`; runs and inputs never do."""
+    if place.name == RUNS:
+        raise InputError(
+            f"{place} is not as guidejax wrote it, and may hold runs that would be lost. Move "
+            "it elsewhere and try again. To learn from its rows, give it as the runs."
+        )
+    if is_input(place):
+        raise input_error(place)
+    if not overwrite:
+        raise InputError(
+            f"{place} is not as guidejax wrote it. Move it, or replace it with {FORCE}."
+        )
 
 
 def _lines(path: Path) -> set[bytes]:
@@ -124,6 +142,7 @@ def _lines(path: Path) -> set[bytes]:
 
 
 def _check_place(path: Path, *, folder: bool, overwrite: bool) -> None:
+    """Refuse a place that cannot be written, is of the wrong kind, or is taken."""
     nearest = nearest_existing(path)
     if not os.access(nearest if nearest.is_dir() else nearest.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: permission is denied.")

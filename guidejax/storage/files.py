@@ -1,4 +1,7 @@
-"""Writing files so that all of them are replaced, or none. `destinations` says which may be."""
+"""Writing files so that all of them are replaced, or none. `destinations` says which may be.
+
+A file is first written as a draft, in a scratch folder, and then moved to its place.
+"""
 
 import os
 import secrets
@@ -21,21 +24,23 @@ PRIVATE = stat.S_ISVTX | stat.S_IRWXU
 
 @contextmanager
 def atomic_file(path: FilePath) -> Iterator[Path]:
-    """Yield a scratch path, which replaces `path` if the block succeeds."""
-    with atomic_files(path) as (scratch,):
-        yield scratch
+    """Yield the path of a draft, which replaces `path` if the block succeeds."""
+    with atomic_files(path) as (draft,):
+        yield draft
 
 
 @contextmanager
 def atomic_files(*paths: FilePath) -> Iterator[list[Path]]:
-    """Yield a scratch path for each. If the block succeeds, they all take their places."""
+    """Yield the path of a draft for each. If the block succeeds, they all take their places."""
     places = list(map(Path, paths))
     for place in filter(is_input, places):
         raise input_error(place)
     with writing_to(" and ".join(map(str, places))), ExitStack() as stack:
-        drafts = {place: stack.enter_context(_scratch(place.parent)) for place in places}
-        yield [scratch / place.name for place, scratch in drafts.items()]
-        _swap({place: scratch / place.name for place, scratch in drafts.items()})
+        drafts = {
+            place: stack.enter_context(_scratch(place.parent)) / place.name for place in places
+        }
+        yield list(drafts.values())
+        _swap(drafts)
 
 
 @contextmanager
@@ -45,7 +50,7 @@ def atomic_folder(
     """Yield a scratch folder, whose files all move into `folder` if the block succeeds.
 
     Args:
-        superseded: Given the drafts by their places, the further files that go when they come.
+        superseded: A function from the drafts, by their places, to the old files to remove.
     """
     folder = Path(folder)
     with writing_to(folder), _scratch(folder) as scratch:
@@ -78,6 +83,7 @@ def new_folder(parent: Path, prefix: str, mode: int = 0o777) -> Path:
 
 
 def nearest_existing(path: Path) -> Path:
+    """The path if it exists, or else the closest of its parents that does."""
     return next(place for place in (path, *path.absolute().parents) if place.exists())
 
 
@@ -87,7 +93,7 @@ class _WriteError(InputError):
 
 @contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
-    """On the folder's own disk, so that a move from it is only a change of name."""
+    """A scratch folder on the same disk as `folder`, so that a move is only a change of name."""
     scratch = new_folder(nearest_existing(folder), ".guidejax-", PRIVATE)
     try:
         yield scratch
@@ -104,34 +110,39 @@ def _swap(drafts: Mapping[Path, Path], stale: Sequence[Path] = ()) -> None:
         # A lone file is replaced in one step, so that not even a kill leaves its place empty.
         ((place, draft),) = drafts.items()
         _move(draft, place)
-        return
+    else:
+        _swap_several(drafts, stale)
+
+
+def _swap_several(drafts: Mapping[Path, Path], stale: Sequence[Path]) -> None:
+    """Set the old files aside in backup folders, which go once every draft is in its place."""
     leaving = [path for path in (*drafts, *stale) if os.path.lexists(path)]
-    shelves: dict[Path, Path] = {}
+    backups: dict[Path, Path] = {}
     moves = []
     try:
         for place in leaving:
-            if place.parent not in shelves:
-                shelves[place.parent] = new_folder(place.parent, ".guidejax-replaced-", PRIVATE)
-            moves.append((place, shelves[place.parent] / place.name))
+            if place.parent not in backups:
+                backups[place.parent] = new_folder(place.parent, ".guidejax-replaced-", PRIVATE)
+            moves.append((place, backups[place.parent] / place.name))
             _move(*moves[-1])
         for place, draft in drafts.items():
             moves.append((draft, place))
             _move(*moves[-1])
     except BaseException as error:
-        # Should this fail in turn, the shelves stay, with the old files in them.
+        # Should this fail in turn, the backups stay, with the old files in them.
         for source, destination in reversed(moves):
             if not os.path.lexists(source):
                 destination.rename(source)
-        for shelf in shelves.values():
-            shelf.rmdir()
+        for backup in backups.values():
+            backup.rmdir()
         if isinstance(error, OSError):
             raise InputError(
                 f"Cannot replace {place}: {error.strerror or error}. Close it if another program "
                 "has it open. No file was changed."
             ) from error
         raise
-    for shelf in shelves.values():
-        shutil.rmtree(shelf, ignore_errors=True)
+    for backup in backups.values():
+        shutil.rmtree(backup, ignore_errors=True)
 
 
 def _move(source: Path, destination: Path) -> None:
@@ -140,18 +151,18 @@ def _move(source: Path, destination: Path) -> None:
 
 
 def _inherit_permissions(draft: Path, old: Path) -> None:
-    """Whoever could not read the old file cannot read the new one."""
-    was, now = old.stat(), draft.stat()
-    if not stat.S_ISREG(was.st_mode):
+    """Give the draft the old file's owner and permissions, so that it gains no new reader."""
+    old_status, draft_status = old.stat(), draft.stat()
+    if not stat.S_ISREG(old_status.st_mode):
         raise InputError(f"{old} is not a plain file, so it is not replaced. Choose another name.")
     with suppress(PermissionError):  # Some disks, such as FAT and shared ones, keep no permissions.
         shutil.copystat(old, draft)  # With any access list, and with the times, which are undone.
         os.utime(draft)
-    if was.st_gid != now.st_gid:
+    if old_status.st_gid != draft_status.st_gid:
         try:
-            shutil.chown(draft, group=was.st_gid)
+            shutil.chown(draft, group=old_status.st_gid)
         except PermissionError:
-            draft.chmod(stat.S_IMODE(was.st_mode) & ~stat.S_IRWXG)
-    if was.st_uid != now.st_uid:
+            draft.chmod(stat.S_IMODE(old_status.st_mode) & ~stat.S_IRWXG)
+    if old_status.st_uid != draft_status.st_uid:
         with suppress(PermissionError):  # Only an administrator may give a file away.
-            shutil.chown(draft, user=was.st_uid)
+            shutil.chown(draft, user=old_status.st_uid)

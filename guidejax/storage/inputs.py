@@ -1,5 +1,7 @@
-"""The files that were read as input, which no result may replace."""
+"""Input files: the error if one cannot be read, and a list of them, so that none is replaced."""
 
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -7,11 +9,41 @@ from pathlib import Path
 
 from guidejax.errors import InputError
 
-# A file is known by what it is, since links and letter case give it many names.
+# Links and letter case give a file many names, so it is known by its device, its inode, the time
+# of its last change and its size.
 Identity = tuple[int, int, int, int]
+
+# What parsers raise when a file is cut short or is of another kind.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    TypeError,
+    ValueError,
+    SyntaxError,
+)
 
 _in_this_process: set[Identity] = set()
 _noted: ContextVar[set[Identity]] = ContextVar("noted", default=_in_this_process)
+
+
+@contextmanager
+def reading(path: object, kind: str, *damage: type[Exception]) -> Iterator[None]:
+    """Turn a failure in the block into an error that names the file.
+
+    Args:
+        kind: What the file should be, such as "an image".
+        damage: Further exceptions by which this kind's parser reports a damaged file.
+    """
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except _DAMAGE + damage as error:
+        raise InputError(f"{path} is damaged, or is not {kind} ({error}).") from error
 
 
 def identity(path: Path) -> Identity | None:
@@ -23,6 +55,7 @@ def identity(path: Path) -> Identity | None:
 
 
 def note_input(path: Path) -> None:
+    """Protect the file, as it is now, from being replaced by a result."""
     if (known := identity(path)) is not None:
         _noted.get().add(known)
 
@@ -37,7 +70,7 @@ def input_error(path: Path) -> InputError:
 
 @contextmanager
 def separate_inputs() -> Iterator[None]:
-    """For one command, whose inputs are not those of the process that calls it."""
+    """Give the block its own list of inputs, as a command has when Python calls it."""
     token = _noted.set(set())
     try:
         yield

@@ -13,11 +13,12 @@ from filelock import FileLock, Timeout
 
 from guidejax.errors import InputError
 from guidejax.storage.destinations import check_files
+from guidejax.storage.earlier import JOURNAL
 from guidejax.storage.files import FilePath, atomic_file, writing_to
 
 KIND = "guidejax journal"
 VERSION = 2
-MAX_BYTES = 2 * 2**30
+MAX_GIB = 2
 
 Entry = dict[str, Any]
 Migration = Callable[[list[Entry]], list[Entry]]
@@ -36,9 +37,10 @@ class Journal:
         self._file = self.path.resolve()
         self._lock = FileLock(self._file.with_name(f".{self._file.name}.lock"), thread_local=False)
         self._entries_seen = 0
-        self._end = 0  # Past it there is only a newline, or a line that was cut short.
-        self._last_state: tuple[int, int] | None = None
-        self._migrated: list[Entry] | None = None
+        # The byte at which the last whole entry ends. A line that a kill cut short may follow it.
+        self._end = 0
+        self._stamp_seen: tuple[int, int] | None = None
+        self._migrated: list[Entry] | None = None  # Entries that are still in format 1 on the disk.
 
     @contextmanager
     def locked(self, wait: float) -> Iterator[list[Entry]]:
@@ -71,12 +73,13 @@ class Journal:
             os.fsync(file.fileno())
             self._end = file.tell() - 1
         self._entries_seen += 1
-        self._last_state = self._state()
+        self._stamp_seen = self._stamp()
 
     def _unseen_entries(self) -> list[Entry]:
+        """What others have appended since this object last looked. A new journal is begun."""
         if not self._entries_seen and not (self._file.exists() and self._file.stat().st_size):
             self._rewrite([])
-        if self._file.exists() and self._state() == self._last_state:
+        if self._file.exists() and self._stamp() == self._stamp_seen:
             return []
         version, entries, self._end = _read(self._file) if self._file.exists() else (0, [], 0)
         self._migrated = None
@@ -86,16 +89,17 @@ class Journal:
         if len(entries) < self._entries_seen:
             raise InputError(f"{self.path} was removed or cut short while the loop had it open.")
         unseen, self._entries_seen = entries[self._entries_seen :], len(entries)
-        self._last_state = self._state()
+        self._stamp_seen = self._stamp()
         return unseen
 
     def _rewrite(self, entries: list[Entry]) -> None:
         content = b"".join(map(_line, [{"format": KIND, "version": VERSION}, *entries]))
-        with atomic_file(self._file) as scratch:
-            scratch.write_bytes(content)
+        with atomic_file(self._file) as draft:
+            draft.write_bytes(content)
         self._end = len(content) - 1
 
-    def _state(self) -> tuple[int, int]:
+    def _stamp(self) -> tuple[int, int]:
+        """The file's size and time, which show whether it has changed."""
         status = self._file.stat()
         return status.st_size, status.st_mtime_ns
 
@@ -114,7 +118,8 @@ def damage_named(path: FilePath) -> Iterator[None]:
 @contextmanager
 def spare_journal() -> Iterator[Path]:
     """A place for a journal that nobody asked for. It stays only if an error would lose runs."""
-    path, keep = Path(tempfile.mkdtemp(prefix="guidejax-")) / "journal.jsonl", False
+    path = Path(tempfile.mkdtemp(prefix="guidejax-")) / JOURNAL
+    keep = False
     try:
         yield path
     except BaseException as error:
@@ -132,14 +137,15 @@ def _line(entry: Entry) -> bytes:
 
 def _read(path: Path) -> tuple[int, list[Entry], int]:
     """The format's version, the entries, and where the last whole one ends."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than a journal's limit of 2 GiB.")
+    if path.stat().st_size > MAX_GIB * 2**30:
+        raise InputError(f"{path} is larger than a journal's limit of {MAX_GIB} GiB.")
     lines = path.read_bytes().split(b"\n")
     header, *entries = parsed = list(map(_parse, lines))
     if header is None or header.get("format") != KIND:
         raise InputError(f"{path} exists and is not a journal. Choose another name.")
     if header.get("version") not in range(1, VERSION + 1):
         raise InputError(f"{path} was written by a newer guidejax. Upgrade guidejax.")
+    # Only the last line, which has no newline, may have been cut short.
     for number, (line, entry) in enumerate(zip(lines[:-1], parsed, strict=False), 1):
         if entry is None and line.strip():
             raise InputError(f"Line {number} of {path} is damaged. Delete that line to go on.")

@@ -12,14 +12,14 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
 
-def as_text(cell: object) -> object:
+def escaped(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if runs else cell
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
 
 
-def from_text(cell: str) -> str:
-    """Undo `as_text`."""
+def unescaped(cell: str) -> str:
+    """Undo `escaped`."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
@@ -29,10 +29,10 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
 
 
 def write_tables(tables: Mapping[Path, pd.DataFrame]) -> None:
-    """Write all of them, or none."""
+    """Write each table to its path: all of them, or none."""
     with atomic_files(*tables) as drafts:
         for table, draft in zip(tables.values(), drafts, strict=True):
             safe = table.copy()
             for name in table.select_dtypes(exclude="number"):
-                safe[name] = table[name].map(as_text)
-            safe.rename(columns=as_text).to_csv(draft, index=False, encoding="utf-8")
+                safe[name] = table[name].map(escaped)
+            safe.rename(columns=escaped).to_csv(draft, index=False, encoding="utf-8")

@@ -34,12 +34,16 @@ def flatten(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(tree, dict):
         return {"items": flatten(list(tree.items()), arrays)}
     if hasattr(tree, "__array__"):
-        arrays[name := str(len(arrays))] = np.asarray(tree)
+        name = str(len(arrays))
+        arrays[name] = np.asarray(tree)
         return {"array": name}
     for name, cls in _classes.items():
         if type(tree) is cls:
-            fields = (field.name for field in dataclasses.fields(cls))
-            return {"class": name, "fields": {f: flatten(getattr(tree, f), arrays) for f in fields}}
+            fields = {
+                field.name: flatten(getattr(tree, field.name), arrays)
+                for field in dataclasses.fields(cls)
+            }
+            return {"class": name, "fields": fields}
     raise InputError(
         f"This model cannot be saved: it holds a {type(tree).__name__}, which is code and not data."
     )

@@ -1,9 +1,9 @@
-"""Touchstone and JCAMP-DX files, which their fields' libraries read."""
+"""Files in a standard format, Touchstone and JCAMP-DX, which their fields' libraries read."""
 
 import io
 import re
+from collections.abc import Iterable
 from contextlib import redirect_stdout
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from threading import Lock
@@ -14,14 +14,24 @@ import numpy as np
 from guidejax.readers.complex_numbers import parts
 from guidejax.readers.limits import require_within
 from guidejax.readers.messages import refusal
-from guidejax.readers.table import Table
+from guidejax.readers.table import Series, Table, as_series
 
-TOUCHSTONE_SUFFIX = re.compile(r"\.(?:s(\d+)p|ts)", re.IGNORECASE)
-JCAMP_LABEL = re.compile(r"^##(JCAMP-?DX|XYDATA) *=", re.IGNORECASE | re.MULTILINE)
+# In a folder, files with these suffixes are runs.
+STANDARD_SUFFIXES = {".jdx", ".dx", ".jcamp", ".ts", *(f".s{ports}p" for ports in range(1, 100))}
+
 _SAVED_PARTS = {"db": ("", " phase"), "ma": (" magnitude", " phase"), "ri": (" real", " imag")}
-# The library takes a difference for a plain value when a plain value follows it.
+# The JCAMP library takes a difference for a plain value when a plain value follows it.
 _MIXED_PACKING = re.compile(r"[-+\d.]+ *[-+\d.@A-Ia-i]+[%J-Rj-r][%J-Zj-s\d]*[-+ @A-Ia-i][-+ @%\w]*")
-_ONE_LISTENER = Lock()  # Solvers' files are read in threads, which share the standard output.
+_STDOUT_LOCK = Lock()  # Solvers' files are read in threads, which share the standard output.
+
+
+def read_standard(path: Path, text: str) -> Table | None:
+    """The file's table, if it is in one of the standard formats."""
+    if re.fullmatch(r"(?i)\.(s\d+p|ts)", path.suffix):
+        return _touchstone(path, text)
+    if "##" in text and re.search(r"(?im)^##(JCAMP-?DX|XYDATA) *=", text):
+        return _jcamp(path, text)
+    return None
 
 
 def _library(module: str, extra: str, path: Path) -> ModuleType:
@@ -31,7 +41,13 @@ def _library(module: str, extra: str, path: Path) -> ModuleType:
         raise refusal(f"To read {path}, run: pip install 'guidejax[{extra}]'") from None
 
 
-def read_touchstone(path: Path, text: str) -> Table:
+def _table(path: Path, series: list[Series], remarks: Iterable[str]) -> Table:
+    """A table with x first, from its columns and the file's lines that state `name=value`."""
+    points, at_top = np.arange(len(series[0].cells)), [(0, remark) for remark in remarks]
+    return Table(str(path), points, remarks=at_top, row_word="point").extended(series)
+
+
+def _touchstone(path: Path, text: str) -> Table:
     """The frequency in the file's unit, then the file's own columns, then the other parts."""
     library, file = _library("skrf.io.touchstone", "touchstone", path), io.StringIO(text)
     file.name = path.name  # Its suffix gives the number of ports.
@@ -40,34 +56,37 @@ def read_touchstone(path: Path, text: str) -> Table:
         network = library.Touchstone(file)
     except (ValueError, LookupError, TypeError, MemoryError) as error:
         raise refusal(f"{path} is not a whole Touchstone file ({error}).") from error
-    remarks = [(0, line) for line in re.findall(r"^ *!(.*=.*)", text, re.MULTILINE)]
-    table = Table(str(path), np.arange(len(network.f)), remarks=remarks, row_word="point")
-    if not len(table):
-        return table
+    remarks = re.findall(r"(?m)^ *!(.*=.*)", text)
+    if not len(network.f):
+        return _table(path, [as_series("frequency", [])], remarks)
     ports = list(np.ndindex(network.rank, network.rank))
     if network.rank == 2:  # Only two-ports are saved column by column.
-        ports = [(into, out) for out, into in ports]
-    responses = {f"s{i + 1}{'_' * (network.rank > 9)}{j + 1}": network.s[:, i, j] for i, j in ports}
-    offered: dict[str, np.ndarray] = {}
+        ports = [(j, i) for i, j in ports]
+    joint = "_" if network.rank > 9 else ""  # s111 could be s1_11 or s11_1.
+    responses = {f"s{i + 1}{joint}{j + 1}": network.s[:, i, j] for i, j in ports}
+    columns: dict[str, np.ndarray] = {}
     for name, values in responses.items():
-        offered |= {key.removesuffix(" dB"): part for key, part in parts(name, values).items()}
+        columns |= {key.removesuffix(" dB"): part for key, part in parts(name, values).items()}
     saved = [name + part for name in responses for part in _SAVED_PARTS[network.format]]
     unit = network.frequency_unit.upper().replace("HZ", "Hz").replace("K", "k")
-    columns = {f"frequency ({unit})": network.f / network.frequency_mult}
-    table = table.extended(columns | {name: offered[name] for name in saved} | offered)
-    return replace(table, on_request={c for c in table.columns[1:] if " " in table.names[c]})
+    series = [as_series(f"frequency ({unit})", network.f / network.frequency_mult)]
+    for name in dict.fromkeys([*saved, *columns]):
+        series.append(as_series(name, columns[name])._replace(on_request=name not in responses))
+    return _table(path, series, remarks)
 
 
-def read_jcamp(path: Path, text: str) -> Table:
+def _jcamp(path: Path, text: str) -> Table:
     """The one spectrum in the file."""
     library = _library("jcamp", "jcamp", path)
     for count in re.findall(r"(?im)^##NPOINTS *= *(\d{1,18})", text):
         require_within(path, int(count), "cells")
     lines = [line.partition("$$")[0] for line in text.split("\n")]
     if any(map(_MIXED_PACKING.fullmatch, map(str.strip, lines))):
-        raise refusal(f"{path} mixes differences and values in a row. Export it as x and y.")
+        raise refusal(
+            f"{path} cannot be unpacked: a row mixes differences and values. Export it as x and y."
+        )
     try:
-        with _ONE_LISTENER, redirect_stdout(io.StringIO()) as printed:
+        with _STDOUT_LOCK, redirect_stdout(io.StringIO()) as printed:
             found = library.read(lines)
     except Exception as error:  # The library raises a bare Exception at a stray character.
         raise refusal(f"{path} cannot be read as JCAMP-DX ({error!r}).") from error
@@ -77,8 +96,7 @@ def read_jcamp(path: Path, text: str) -> Table:
     spectra = [block for block in found.get("children", [found]) if len(block["y"])]
     if len(spectra) != 1 or len(re.findall(r"(?im)^##XY(DATA|POINTS)", text)) > 1:
         raise refusal(f"{path} holds no spectrum of x and y, or several. Export one.")
-    columns = {f"{a} ({spectra[0].get(a + 'units', '')})": spectra[0][a] for a in "xy"}
+    (spectrum,) = spectra
+    series = [as_series(f"{a} ({spectrum.get(a + 'units', '')})", spectrum[a]) for a in "xy"]
     # The standard's own labels, such as MAXY, describe the spectrum and not the design.
-    remarks = [(0, line) for line in re.findall(r"(?im)(?:^##\$|^##TITLE *=|\$\$)(.*=.*)", text)]
-    points = np.arange(len(spectra[0]["y"]))
-    return Table(str(path), points, remarks=remarks, row_word="point").extended(columns)
+    return _table(path, series, re.findall(r"(?im)(?:^##\$|^##TITLE *=|\$\$)(.*=.*)", text))
