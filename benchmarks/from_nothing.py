@@ -21,10 +21,13 @@ from benchmarks.simulators import resonances
 FREQUENCY = np.linspace(0, 1, 200)
 # The curve pins all five parameters, so a narrower band would hold few distinct designs.
 RESONANCE_TOLERANCE = "8%"
-FIRST_RUNS = 30, 60  # What a rival may spend on filling the space.
-BATCH = 17
-RADII = 0.1, 0.2
-METHODS = "guidejax", "differential evolution", "BoTorch, qLogEI", "BoTorch, Thompson"
+FIRST_RUNS = 30, 60  # What differential evolution may spend on filling the space.
+# The runs that fill the space, the batch, the trust region's radius and the principal components.
+BOTORCH = {
+    "BoTorch, Thompson": [(30, 17, 0.1, 8), (30, 17, 0.2, 8), (17, 9, 0.2, 8), (17, 9, 0.2, 16)],
+    "BoTorch, qLogEI": [(30, 17, 0.2, 8)],
+}
+METHODS = "guidejax", "differential evolution", *BOTORCH
 
 
 def smooth(seed):
@@ -69,8 +72,10 @@ def set_ups(method, space, target, simulate, budget, seed, surrogate):
 
     search = partial(thompson, apart=APART) if method.endswith("Thompson") else bayesian
     return {
-        f"radius {radius}": partial(rival, search, FIRST_RUNS[0], batch=BATCH, radius=radius)
-        for radius in RADII
+        f"{first} then {batch}, radius {radius}, {components} components": partial(
+            rival, search, first, batch=batch, radius=radius, components=components
+        )
+        for first, batch, radius, components in BOTORCH[method]
     }
 
 

@@ -19,12 +19,12 @@ from scipy.spatial.distance import cdist
 
 from benchmarks.rivals.evolution import bounds, worst_gap
 
-COMPONENTS = 8
+COMPONENTS = 8  # The curves' principal components that are modelled.
 RADIUS = 0.1  # Of a trust region about the best run. Over the whole cube it does far worse.
 CANDIDATES = 600
 
 
-def bayesian(data, target, simulate, budget, seed, batch, radius=RADIUS):
+def bayesian(data, target, simulate, budget, seed, batch, radius=RADIUS, components=COMPONENTS):
     """Batches by qLogEI on the largest gap, in a trust region about the best run."""
 
     def choose(model, nearness, cube, gaps, count):
@@ -35,10 +35,10 @@ def bayesian(data, target, simulate, budget, seed, batch, radius=RADIUS):
         gain = qLogExpectedImprovement(model, reached, sampler, nearness)
         return optimize_acqf(gain, region, count, 4, 64, {"maxiter": 100})[0].numpy()
 
-    return _loop(choose, data, target, simulate, budget, seed, batch)
+    return _loop(choose, data, target, simulate, budget, seed, batch, components)
 
 
-def thompson(data, target, simulate, budget, seed, batch, apart, radius=RADIUS):
+def thompson(data, target, simulate, budget, seed, batch, apart, radius, components):
     """Thompson sampling, among candidates that are `apart` from the runs in the band.
 
     They lie about those runs, or about the best one, at up to `radius` in each parameter.
@@ -60,16 +60,16 @@ def thompson(data, target, simulate, budget, seed, batch, apart, radius=RADIUS):
             sampling = MaxPosteriorSampling(model, nearness, replacement=False)
             return sampling(candidates, count).numpy()
 
-    return _loop(choose, data, target, simulate, budget, seed, batch)
+    return _loop(choose, data, target, simulate, budget, seed, batch, components)
 
 
-def _loop(choose, data, target, simulate, budget, seed, batch):
+def _loop(choose, data, target, simulate, budget, seed, batch, components):
     """Before each batch, a process is fitted to each principal component of the curves."""
     torch.manual_seed(seed)
     low, high = bounds(data.space)
     cube, curves = (data.designs.to_numpy(float) - low) / (high - low), data.responses
     while (left := len(data) + budget - len(cube)) > 0:
-        axes = np.linalg.svd(curves - curves.mean(0), full_matrices=False)[2][:COMPONENTS]
+        axes = np.linalg.svd(curves - curves.mean(0), full_matrices=False)[2][:components]
         scores = torch.tensor((curves - target.curve) @ axes.T)
         model = SingleTaskGP(torch.tensor(cube), scores)
         nearness = GenericMCObjective(partial(_nearness, torch.tensor(axes / target.tolerance)))
@@ -83,4 +83,5 @@ def _loop(choose, data, target, simulate, budget, seed, batch):
 
 
 def _nearness(axes, scores, X=None):
+    """Minus the largest gap from the target, in tolerances. BoTorch passes the designs as `X`."""
     return -abs(scores @ axes).amax(-1)
