@@ -4,19 +4,20 @@ import os
 import shutil
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from guidejax.cli import options as shared
 from guidejax.cli.cluster import Runners
-from guidejax.cli.fit import describe_runs, read_runs, runs_inputs
+from guidejax.cli.fit import runs_inputs
 from guidejax.cli.groups import RunsFile, SolverFile, SpaceEdits, TargetFile, grouped
+from guidejax.cli.loop_problem import read_loop_spec, read_problem, require_same_spec
 from guidejax.cli.options import optional
-from guidejax.cli.wanted import Asked, cropped, describe_spec, is_spec_file, read_wanted
+from guidejax.cli.wanted import Asked
 from guidejax.errors import InputError
 from guidejax.storage.destinations import Inputs, check_files, check_folder
 from guidejax.storage.earlier import JOURNAL, LOOP_FILES, LOOP_MODEL
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     import numpy as np
 
     from guidejax.problem.dataset import Dataset
-    from guidejax.problem.space import Space
-    from guidejax.problem.spec import Spec
 
 Start = Annotated[
     Path,
@@ -38,20 +37,8 @@ Wanted = Annotated[
     Path | None, typer.Argument(metavar="[TARGET]", help="The wanted curve, or a .toml spec.")
 ]
 LeastProbability = Annotated[
-    float | None, optional("The chance, or the yield, that an objective's best must have: 0.9.")
+    float | None, optional("With an objective: the chance, or yield, to reach. Default 0.9.")
 ]
-
-
-class Problem(NamedTuple):
-    """The runs, or None in a start from nothing; what is wanted; and where to search."""
-
-    data: "Dataset | None"
-    spec: "Spec"
-    space: "Space"
-
-    @property
-    def start(self) -> "Dataset | Space":
-        return self.space if self.data is None else self.data
 
 
 @grouped
@@ -82,8 +69,8 @@ def propose(
     from guidejax.readers.runs import read_designs
     from guidejax.storage.tables import write_table
 
-    spec = _read_spec(runs, target_file, tolerance, target_layout, asked)
-    problem = _read_problem(runs, target_file, spec, layout, edits, crop, extrapolate)
+    spec = read_loop_spec(runs, target_file, tolerance, target_layout, asked)
+    problem = read_problem(runs, target_file, spec, layout, edits, crop, extrapolate)
     designs = gj.propose(
         problem.start, problem.spec, n, min_probability=min_probability,
         pending=pending and read_designs(pending), space=problem.space, extrapolate=extrapolate,
@@ -108,7 +95,7 @@ def refine(
     asked: Asked,
     tolerance: shared.Tolerance = None,
     min_probability: LeastProbability = None,
-    batch: Annotated[int | None, optional("Runs between fits; a sixth of the budget.")] = None,
+    batch: Annotated[int | None, optional("Runs between fits; up to budget / 6.")] = None,
     runners: Runners,
     timeout: Annotated[float | None, optional("The seconds a run may take; a day.")] = None,
     crop: shared.Crop = False,
@@ -139,14 +126,14 @@ def refine(
     # A cluster may have the program where this machine has not.
     if runners.dask is None and not shutil.which(simulate.words[0]):
         raise InputError(f"The command's {simulate.words[0]!r} is not a program that can be run.")
-    spec = _read_spec(runs, target_file, tolerance, target_layout, asked)
-    problem = _read_problem(runs, target_file, spec, layout, edits, crop, extrapolate)
+    spec = read_loop_spec(runs, target_file, tolerance, target_layout, asked)
+    problem = read_problem(runs, target_file, spec, layout, edits, crop, extrapolate)
     grid = _grid(layout.grid) if problem.data is None and layout.grid else None
     if not force:
-        _require_same_spec(output, problem)
+        require_same_spec(output, problem)
     outputs = _outputs(problem.data, layout, solver_layout)
     simulate = gj.Command(command, outputs=outputs, folder=output / "solver", **options)
-    with runners.executor() as executor, solver_layout.named_in_errors(), _terminable():
+    with runners.executor() as executor, solver_layout.named_in_errors(), _kill_as_interrupt():
         typer.echo(f"{'Resuming from' if resuming else 'Each run goes to'} {output / JOURNAL}.")
         result = gj.refine(
             problem.start, problem.spec, simulate, budget=budget, batch=batch,
@@ -163,7 +150,7 @@ def refine(
 
 
 @contextmanager
-def _terminable() -> Iterator[None]:
+def _kill_as_interrupt() -> Iterator[None]:
     """Take `kill` as Ctrl-C, so that no solver is left running."""
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -176,70 +163,8 @@ def _inputs(runs: Path, layout: RunsFile, *others: Path | None) -> Inputs:
     return runs_inputs(runs, layout, *filter(None, others))
 
 
-def _read_spec(
-    runs: Path, target_file: Path | None, tolerance: str | None, layout: TargetFile, asked: Asked
-) -> "Spec":
-    """In a start from nothing, one file may hold both the parameters and what is wanted."""
-    import guidejax as gj
-
-    if is_spec_file(runs) and target_file is not None and gj.read_spec(runs).describe():
-        raise InputError(
-            f"{runs} is a spec, and so is {target_file}. Leave one out, or give the runs first."
-        )
-    path = runs if target_file is None and is_spec_file(runs) else target_file
-    return read_wanted(path, tolerance, layout, asked)
-
-
-def _read_problem(
-    runs: Path,
-    target_file: Path | None,
-    spec: "Spec",
-    layout: RunsFile,
-    edits: SpaceEdits,
-    crop: bool,
-    extrapolate: bool,
-) -> Problem:
-    """Apply the options to the problem, and say what was understood."""
-    import guidejax as gj
-    from guidejax.cli.spaces import edited
-
-    if is_spec_file(runs):
-        if (stated := gj.read_space(runs)) is None:
-            raise InputError(f"To start from nothing, {runs} needs a table of [parameters].")
-        if crop:
-            raise InputError("--crop needs the grid of some runs, and there are none.")
-        data, space = None, edited(stated, edits)
-        typer.echo("\n  ".join(["No runs yet.", *space.describe()]))
-    else:
-        stated = gj.read_space(target_file) if target_file and is_spec_file(target_file) else None
-        data = _read_runs_in(runs, layout, stated, spec)
-        spec = cropped(spec, data.layout) if crop else spec
-        space = edited(data.space.narrow(stated), edits)
-        typer.echo(describe_runs(data, space.widen() if extrapolate else space))
-    typer.echo(describe_spec(spec))
-    return Problem(data, spec, space)
-
-
-def _read_runs_in(path: Path, layout: RunsFile, stated: "Space | None", spec: "Spec") -> "Dataset":
-    """A space that states every parameter replaces the one that a few runs would suggest."""
-    from guidejax.loop.job import with_conditions
-
-    data = read_runs(path, layout)
-    if stated is None or not {*data.space.names} <= {*stated.names, *spec.conditions}:
-        return data
-    space = with_conditions(stated, spec)
-    if {*data.space.names} != {*space.names} and layout.parameters is None:
-        data = read_runs(path, replace(layout, parameters=list(space.names)))  # type: ignore[arg-type]
-    with suppress(InputError):  # The runs have a label that the stated space leaves out.
-        if stated.contains(data.designs).all():
-            notes = data.notes
-            designs, failed = space.table(data.designs), space.table(data.failed)
-            data = data.replace(space=space, designs=designs, failed=failed)
-            data.notes = notes
-    return data
-
-
 def _grid(text: str) -> "np.ndarray":
+    """The x that --grid states. There are no runs yet whose table could hold it."""
     import numpy as np
 
     from guidejax.readers.resampling import read_grid
@@ -253,24 +178,3 @@ def _outputs(data: "Dataset | None", layout: RunsFile, solver: SolverFile) -> st
     if data is not None and data.layout.named:
         return ",".join(data.layout.names)
     return layout.outputs if data is None and solver.y is None else None
-
-
-def _require_same_spec(folder: Path, problem: Problem) -> None:
-    import guidejax as gj
-    from guidejax.loop.job import with_conditions
-    from guidejax.problem.checklist import Checklist
-    from guidejax.report.design import holds_another_spec
-
-    spec, space = problem.spec, with_conditions(problem.space, problem.spec)
-    if problem.data is not None:
-        responses = problem.data.layout
-    elif (folder / LOOP_MODEL).exists():
-        responses = gj.load(folder / LOOP_MODEL).layout
-    else:
-        return
-    checklist = Checklist(spec.amended(space.rules_on(*spec.conditions)), space, responses)
-    if holds_another_spec(folder, checklist):
-        raise InputError(
-            f"{folder} holds the results for another target or tolerance. Replace them with "
-            "--force, which keeps the runs in the journal, or choose another folder."
-        )

@@ -7,6 +7,7 @@ from guidejax.problem.space import Space
 
 
 def edited(space: Space, edits: SpaceEdits) -> Space:
+    """The space with its inferred rules released, then bounded, fixed and constrained."""
     space = space.release() if edits.release else space
     for text in edits.bound or ():
         name, value = _split(space, text, "--bound NAME=LOW:HIGH")
@@ -23,6 +24,7 @@ def edited(space: Space, edits: SpaceEdits) -> Space:
 
 
 def _split(space: Space, text: str, form: str) -> tuple[str, str]:
+    """The name and the value in `NAME=VALUE`. An error shows the option's `form`."""
     name, equals, value = text.rpartition("=")
     if not equals or name.strip() not in space.names:
         raise InputError(
@@ -32,6 +34,7 @@ def _split(space: Space, text: str, form: str) -> tuple[str, str]:
 
 
 def _value(space: Space, name: str, text: str) -> float | str | bool:
+    """A number, or the label that is written so. The space refuses a label that it lacks."""
     kind = space.parameters[name]
     if isinstance(kind, Categorical):
         return {str(label): label for label in kind.labels}.get(text.strip(), text.strip())

@@ -10,12 +10,13 @@ import pandas as pd
 
 from guidejax.errors import InputError, require_count
 from guidejax.loop.campaign import Campaign
+from guidejax.loop.conclusion import conclude
 from guidejax.loop.execution import MAX_REASON, Outcome, outcome_of
 from guidejax.loop.job import Job
 from guidejax.loop.messages import outlook
 from guidejax.loop.planner import Planner
 from guidejax.loop.proposal import MAX_BATCH
-from guidejax.loop.result import Refinement, conclude
+from guidejax.loop.result import Refinement
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
 from guidejax.problem.spec import Spec, Statements
@@ -62,7 +63,7 @@ class Loop:
         )  # fmt: skip
         self._campaign = Campaign(job, journal)
         self._planner = Planner(self._campaign)
-        self._stocked_after = 0  # Runs.
+        self._runs_at_refit = 0  # How many had been told when the stock last had a fresh model.
         with self._campaign.up_to_date():
             pass  # Another problem's journal is refused now.
 
@@ -80,13 +81,14 @@ class Loop:
         planner = self._planner
         with self._campaign.up_to_date():
             runs = len(self._campaign.runs)
-        is_stale = refit and runs != self._stocked_after
+        is_stale = refit and runs != self._runs_at_refit
         if is_stale or len(planner.stock) < n:
             with on_this_host():
                 if refit or planner.training is None:
                     planner.refit()
                 planner.restock(max(n, LEAST_STOCK))
-            self._stocked_after = runs if refit else self._stocked_after
+            if refit:
+                self._runs_at_refit = runs
         with self._campaign.up_to_date():
             count = sum(len(order.runs) for order in islice(planner.stock, n))
             requests = [planner.hand_out() for _ in range(count)]
@@ -110,15 +112,18 @@ class Loop:
                 campaign.record(int(run), Outcome({}, reason))
                 return
             given = outcome_of(responses)
-            placed = campaign.placed(given)
-            usable = campaign.screened(placed)
+            on_grids = campaign.catalogue.on_grids(given)
+            usable = campaign.catalogue.screened(on_grids)
             if given.failure or len(usable.responses) < len(given.responses):
-                fault = usable.failure or f"The runs have only {', '.join(campaign.responses)}."
+                fault = (
+                    usable.failure
+                    or f"The runs have only {', '.join(campaign.catalogue.responses)}."
+                )
                 raise InputError(
                     f"Run {run} was not recorded. {fault} Leave out what it did not give, and say "
                     "why with failure='the reason'."
                 )
-            campaign.record(int(run), placed._replace(failure=reason or placed.failure))
+            campaign.record(int(run), on_grids._replace(failure=reason or on_grids.failure))
 
     def withdraw(self, runs: int | Iterable[int]) -> None:
         """Give up pending runs that will not be made, so that designs near them are offered."""

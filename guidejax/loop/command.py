@@ -25,7 +25,7 @@ from guidejax.storage.files import FilePath, new_folder
 
 DAY = 86_400
 SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"}
-LOG_TAIL = 300
+LOG_TAIL = 300  # So many bytes from the end of a failed program's output are quoted.
 
 
 class RunError(RuntimeError):
@@ -99,8 +99,8 @@ class Command:
 
     def __call__(self, design: pd.Series) -> Curve | np.ndarray | dict[str, Any]:
         try:
-            with self._workplace() as place:
-                table = read_table(self._solve(design, place), **self.options)
+            with self._run_folder() as folder:
+                table = read_table(self._solve(design, folder), **self.options)
         except OSError as error:  # The program's own errors come as its exit code.
             raise MachineError(f"{self.words[0]} could not be run: {error}") from error
         if self.outputs:
@@ -109,9 +109,9 @@ class Command:
             return table.numbers(0)
         return curve_in(table, *self.axes, self.branch)[0]
 
-    def _solve(self, design: pd.Series, place: Path) -> Path:
-        """The file of the design's curve."""
-        source, answer, log = place / "design.csv", place / "curve.csv", place / "output.log"
+    def _solve(self, design: pd.Series, folder: Path) -> Path:
+        """Run the program on the design, and return the file that it wrote."""
+        source, answer, log = folder / "design.csv", folder / "curve.csv", folder / "output.log"
         # A program reads this file, so its text goes in exactly as it is.
         design.to_frame().T.to_csv(source, index=False)
         words = [
@@ -121,14 +121,14 @@ class Command:
         fault = self._run(words, log, answer)
         # A program that does not check its writes ends well on a full disk, with its curve cut off.
         if fault or not _tail(answer).endswith("\n"):
-            require_room(place)
+            require_room(folder)
         if fault:
-            said = " ".join(_tail(log).split())
-            raise RunError(f"{words[0]} {fault}" + f", saying: {said}" * bool(said))
+            output = " ".join(_tail(log).split())
+            raise RunError(f"{words[0]} {fault}" + (f", saying: {output}" if output else ""))
         return answer
 
     def _run(self, words: list[str], log: Path, answer: Path) -> str:
-        """What went wrong, if anything did. A run that did not end well leaves no process."""
+        """Run the program, and return any fault in words. A failure leaves no process."""
         # The variable's name marks this run, and its value all runs of this command.
         name = f"GUIDEJAX_RUN_{secrets.token_hex(8).upper()}"
         is_shared = self._sent_from is not None and os.path.isdir(self._sent_from)
@@ -156,7 +156,7 @@ class Command:
         return fault
 
     @contextmanager
-    def _workplace(self) -> Iterator[Path]:
+    def _run_folder(self) -> Iterator[Path]:
         if self.folder is None:
             with tempfile.TemporaryDirectory(prefix="guidejax-") as scratch:
                 yield Path(scratch)

@@ -13,8 +13,8 @@ from guidejax.loop.command import Command
 from guidejax.loop.execution import Outcome, Simulate, attempt
 from guidejax.loop.workers import Workers, as_series
 
-RECOUNT_AFTER = 2  # Seconds. A cluster gains and loses workers.
-IDLE_LOOKS = 25  # For so many looks, a result may still be on its way from a worker that is idle.
+RECOUNT_SECONDS = 2  # A cluster gains and loses workers.
+IDLE_POLLS = 25  # For so many polls, a result may still be on its way from a worker that is idle.
 
 # In each worker's process, by the name of the task.
 _halted: set[str] = set()
@@ -38,10 +38,10 @@ class DaskWorkers(Workers):
         self._options = executor._kwargs
         self._tasks: dict[int, str] = {}
         self._count, self._counted_at = 1, -float("inf")
-        self._idle_looks = 0
+        self._idle_polls = 0
 
     def count(self) -> int:
-        if time.monotonic() > self._counted_at + RECOUNT_AFTER:
+        if time.monotonic() > self._counted_at + RECOUNT_SECONDS:
             with suppress(Exception):  # If the cluster is gone, the runs will say so.
                 self._count = max(sum(self._client.nthreads().values()), 1)
             self._counted_at = time.monotonic()
@@ -78,8 +78,8 @@ class DaskWorkers(Workers):
         busy, tasks = False, list(self._tasks.values())
         with suppress(Exception):
             busy = any(self._client.run(_halt, tasks, kill, on_error="ignore").values())
-        self._idle_looks = 0 if busy else self._idle_looks + 1
-        if self._idle_looks >= IDLE_LOOKS:
+        self._idle_polls = 0 if busy else self._idle_polls + 1
+        if self._idle_polls >= IDLE_POLLS:
             super()._halt(kill)
 
 

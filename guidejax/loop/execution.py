@@ -13,7 +13,7 @@ from guidejax.loop.machine import EXHAUSTED, MachineError, blames_machine, requi
 from guidejax.problem.arrays import as_floats
 from guidejax.problem.responses import UNNAMED
 
-MAX_REASON = 1000  # Characters.
+MAX_REASON = 1000  # The characters of a failure's reason that are kept.
 
 Simulate = Callable[[pd.Series], Any]
 

@@ -12,8 +12,8 @@ from guidejax.problem.space import Space
 
 # Candidates for each design, since constraints refuse some and discrete parameters repeat some.
 OVERSAMPLING = 16
-EXTRA_DIGITS = 1
-SAME_DESIGN = 1e-6  # Of each parameter's range.
+EXTRA_DIGITS = 1  # Beyond the fewest that `rounded` gives, so that the spread stays even.
+SAME_DESIGN = 1e-6  # Of each parameter's range. Designs that lie nearer are the same.
 
 
 def fill_space(
@@ -32,7 +32,7 @@ def fill_space(
         cube = draw(chart, OVERSAMPLING * wanted, rng)
     # The centre was the first of the designs to skip.
     cube = np.vstack([_centre(chart, cube), np.roll(cube, -max(skip - 1, 0), axis=0)])
-    vectors = _untried(chart, cube[: 2 * wanted], tried)
+    vectors = _untried(chart, cube[: 2 * wanted], tried)  # Rounding is slow, and these often do.
     if len(vectors) < n:
         vectors = _untried(chart, cube, tried)
     return vectors[:n]

@@ -25,6 +25,7 @@ import pandas as pd
 
 from guidejax.loop.command import Command
 
+# A function may refer to a huge structure. Past these limits it is not read.
 MOST_PARTS = 100_000
 MOST_BYTES = 2**24  # Of each file or array.
 PLAIN = str, bytes, Number, np.bool_, PurePath, Enum, range, type(None)
@@ -55,6 +56,7 @@ def fingerprint(simulate: Callable[..., Any]) -> str:
 
 
 def _parts(whole: Any) -> Iterator[Any]:
+    """The values that make this one what it is, each to be digested in turn."""
     if isinstance(whole, Command):
         yield from (whole.identity, whole.options, *map(_file_digest, whole.files))
     elif isinstance(whole, CodeType):
@@ -113,6 +115,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 def _is_own(file: str | None) -> bool:
+    """Whether a source file is the user's, and not a library's."""
     return file is not None and not file.startswith((*LIBRARIES, "<frozen"))
 
 

@@ -3,12 +3,11 @@
 import numpy as np
 
 from guidejax.errors import InputError
-from guidejax.loop.gaps import given_points
+from guidejax.loop.gaps import FINE_ROUNDING, given_points
 from guidejax.problem.arrays import interpolate
 from guidejax.problem.responses import Response
 from guidejax.readers.curves import Curve, read_curve
 
-ROUNDING = 0.02  # Of a step of the grid: a curve's ends may have been rounded for a file.
 LONE_POINT_STEP = 1e-3  # Of its x. It stands in for the step of a grid with one point.
 
 
@@ -39,12 +38,13 @@ def on_grid(values: np.ndarray, response: Response) -> np.ndarray:
         bare = "" if needs_x else f"{len(grid)} values, one for each x of the runs, or "
         raise InputError(f"The simulator must return {bare}(x, y), not shape {values.shape}.")
     x, y = curve
-    slack = ROUNDING * (np.gradient(grid) if len(grid) > 1 else LONE_POINT_STEP * abs(grid))
-    if not ((grid >= x[0] - slack) & (grid <= x[-1] + slack)).any():
+    steps = np.gradient(grid) if len(grid) > 1 else LONE_POINT_STEP * abs(grid)
+    reach = FINE_ROUNDING * steps
+    if not ((grid >= x[0] - reach) & (grid <= x[-1] + reach)).any():
         raise InputError(
             f"The simulated curve runs from x = {x[0]:g} to {x[-1]:g}, and the runs from "
             f"{grid[0]:g} to {grid[-1]:g}. Check the units of x."
         )
-    if not (given := given_points(grid, x, slack)).any():
+    if not (given := given_points(grid, x, reach)).any():
         raise InputError("The simulated curve leaves out every x of the runs.")
     return np.where(given, interpolate(grid, x, y), np.nan)

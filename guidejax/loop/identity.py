@@ -4,16 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from guidejax.errors import InputError
-from guidejax.loop.campaign import Run
 from guidejax.loop.execution import Outcome
+from guidejax.loop.runs import Run
 from guidejax.storage.files import FilePath
 
-# Of a response's range, and of its size. Single precision on another machine differs by less.
-ROUNDING, LEAST_ROUNDING = 1e-5, 1e-6
+# Results differ by rounding alone within these shares of a response's range, or of its size.
+# Single precision on another machine differs by less.
+SHARE_OF_RANGE, SHARE_OF_SIZE = 1e-5, 1e-6
 MOST_RERUNS = 4
-SCATTERS = 6  # How far a noisy simulator's mean may lie from the old run, in its own scatter.
+# How far a noisy simulator's mean may lie from the old run, in standard deviations of its noise.
+NOISE_MULTIPLE = 6
 
 
 def require_same_responses(
@@ -38,12 +41,20 @@ def require_same_responses(
             differences = differences[:, np.isfinite(differences).all(0)]
             if not differences.size:
                 raise refusal("gives other points")
-            given = np.extract(np.isfinite(old), old)
-            rounding = max(ROUNDING * np.ptp(given), LEAST_ROUNDING * abs(given).max())
-            distance = np.sqrt(np.mean(differences.mean(0) ** 2))
-            scatter = np.sqrt(differences.var(0, ddof=1).mean()) if len(reruns) > 1 else 0
-            is_exact = len(reruns) > 1 and scatter <= rounding
-            if distance <= max(rounding, SCATTERS * scatter):
+            agrees, is_noisy = _compare(differences, _rounding_of(old))
+            if agrees:
                 del unsettled[name]
-            elif is_exact or len(reruns) == MOST_RERUNS:
+            elif len(reruns) == MOST_RERUNS or (len(reruns) > 1 and not is_noisy):
                 raise refusal(f"gives a result that differs by up to {abs(differences).max():.3g}")
+
+
+def _compare(differences: Float[np.ndarray, "reruns k"], rounding: float) -> tuple[bool, bool]:
+    """Whether the reruns agree with the old run, and whether they differ among themselves."""
+    bias = np.sqrt(np.mean(differences.mean(0) ** 2))
+    noise = np.sqrt(differences.var(0, ddof=1).mean()) if len(differences) > 1 else 0
+    return bias <= max(rounding, NOISE_MULTIPLE * noise), noise > rounding
+
+
+def _rounding_of(values: np.ndarray) -> float:
+    given = np.extract(np.isfinite(values), values)
+    return max(SHARE_OF_RANGE * np.ptp(given), SHARE_OF_SIZE * abs(given).max())

@@ -12,8 +12,6 @@ from jaxtyping import Float, Int
 
 from guidejax.errors import InputError, require_count
 from guidejax.inverse.solving import LEAST_WITH_OBJECTIVE
-from guidejax.loop.grids import as_number, own_curve
-from guidejax.loop.screen import Screen
 from guidejax.model.preparation import LEAST_DESIGNS
 from guidejax.problem.arrays import as_floats, as_grid
 from guidejax.problem.checklist import Checklist
@@ -24,7 +22,7 @@ from guidejax.problem.spec import Spec, Statements, as_spec
 from guidejax.problem.target import Target, require_target
 from guidejax.surrogates.base import Surrogate
 
-GIVE_GRID = "Give the x at which curves are to be learnt, with --grid (grid= in Python)."
+MAX_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +65,7 @@ class Job:
         fill: float | None = None,
         seed: int = 0,
     ) -> "Job":
-        _check(data, space, min_probability, surrogate, grid, seed)
+        _check_arguments(data, space, min_probability, surrogate, grid, seed)
         spec = as_spec(target).amended(minimise=minimise, maximise=maximise)
         start = None if isinstance(data, Space) else data
         run_space = with_conditions(data, spec) if isinstance(data, Space) else data.space
@@ -105,14 +103,20 @@ class Job:
 
     @property
     def least_returned(self) -> float:
-        """A run confirms a design as drawn. Only its yield needs the model's word by default."""
+        """The probability that a confirmed design needs in order to be returned.
+
+        By default a run is proof enough. But under scatter, the best design for an objective would
+        be one that only just passes as drawn, and has a poor yield.
+        """
         is_needed = self.spec.scatter and self.spec.has_objectives
         return self.wanted_probability if is_needed else self.min_probability or 0.0
 
     def checklist(self, layout: Layout) -> Checklist:
+        """The spec in terms of these responses. A name that they lack is refused."""
         return Checklist(self.spec, self.run_space, layout)
 
     def vectors(self, runs: Sequence[dict[str, Any]]) -> Float[np.ndarray, "n d"]:
+        """Each run's parameters and conditions as numbers."""
         return self.space.vectors(pd.DataFrame(runs, columns=self.space.names))
 
     def runs_of(self, designs: Float[np.ndarray, "n designed"]) -> pd.DataFrame:
@@ -136,50 +140,9 @@ class Job:
         rising, order = as_grid(grid, np.size(grid), "the curves")
         return Response(name, rising, reordered=bool((np.diff(order) < 0).any()))
 
-    def first_response(self, name: str, values: np.ndarray) -> Response:
-        """What a response is, by the first run that gives it in a start from nothing."""
-        stated, band = self.stated_response(name), self.spec.bands.get(name)
-        is_named_curve = band is not None or (stated and isinstance(self.grid, Mapping))
-        if as_number(values) is not None and not is_named_curve:
-            return Response(name, None)
-        if stated is not None:
-            return stated
-        band = band or self.spec.bands.get(None)
-        if (curve := own_curve(values)) is not None:
-            grid = curve[0]
-        elif band is not None and _is_on_its_grid(values, band):
-            grid = np.arange(values.size, dtype=float) if band.grid is None else band.grid
-        else:
-            raise InputError(f"The simulator gave {name!r} without its x. {GIVE_GRID}")
-        try:
-            if band is not None:
-                band.limits(grid)
-        except InputError as error:
-            raise InputError(f"{error} That grid is the first run's. {GIVE_GRID}") from None
-        return Response(name, grid)
-
-    def screens(self, layout: Layout, checklist: Checklist | None) -> dict[str, Screen]:
-        """The checks on each response. Without a checklist, every point counts as asked for."""
-        needed = np.ones(layout.size, bool) if checklist is None else checklist.needed
-        return {
-            each.name: Screen(each.grid, *self._range(each), self.fill, needed[place])
-            for each, place in zip(layout, layout.slices.values(), strict=True)
-        }
-
     @cached_property
     def _any_design(self) -> Float[np.ndarray, "1 designed"]:
         return self.design_space.vectors(self.design_space.sample(1))
-
-    def _range(self, response: Response) -> tuple[float, float]:
-        """Of a response's starting runs and its band, or no limits if those runs are too few."""
-        if self.start is None or not can_learn(own := self.start.only(response.name)):
-            return -np.inf, np.inf
-        seen = [own.values.min(), own.values.max()]
-        if response.is_curve:
-            band = self.spec.bands.get(response.name) or self.spec.bands.get(None)
-            seen += [] if band is None else list(band.curve)
-            seen += [] if self.fill is None else [self.fill]
-        return min(seen), max(seen)
 
     def _check_spec(self) -> None:
         """From nothing, the names of responses can be checked only once a run has given them."""
@@ -193,7 +156,7 @@ class Job:
         for name in self.grid if isinstance(self.grid, Mapping) else [""]:
             self.stated_response(name)
         for name, band in self.spec.bands.items():
-            band.band  # noqa: B018  It may lack its tolerance.
+            band.band  # noqa: B018  This refuses a band that lacks its tolerance.
             if (stated := self.stated_response(name)) is not None:
                 require_target(band, stated.reordered).limits(stated.places)
 
@@ -216,15 +179,9 @@ def can_learn(data: Dataset) -> bool:
     )
 
 
-def _is_on_its_grid(values: np.ndarray, band: Target) -> bool:
-    try:
-        band.contains(values)
-    except InputError:
-        return False
-    return True
-
-
-def _check(data: Any, space: Any, least: Any, surrogate: Any, grid: Any, seed: Any) -> None:
+def _check_arguments(
+    data: Any, space: Any, probability: Any, surrogate: Any, grid: Any, seed: Any
+) -> None:
     if not isinstance(data, Dataset | Space):
         raise InputError(
             "The runs must be a Dataset, such as read_dataset's, or a Space to start from "
@@ -232,9 +189,11 @@ def _check(data: Any, space: Any, least: Any, surrogate: Any, grid: Any, seed: A
         )
     if not isinstance(surrogate, Surrogate | None):
         raise InputError(f"surrogate must be an instance, such as MLP(), not {surrogate!r}.")
-    if not (least is None or (isinstance(least, Real) and 0 <= float(least) <= 1)):
-        raise InputError(f"min_probability must lie from 0 to 1, not be {least!r}.")
-    require_count("seed", seed, 0, 2**32 - 1)
+    if not (
+        probability is None or (isinstance(probability, Real) and 0 <= float(probability) <= 1)
+    ):
+        raise InputError(f"min_probability must lie from 0 to 1, not be {probability!r}.")
+    require_count("seed", seed, 0, MAX_SEED)
     if isinstance(data, Dataset) and grid is not None:
         raise InputError("grid is for a start from nothing. The runs have a grid of their own.")
     if isinstance(data, Dataset) and data.space.inferred and space is None and not can_learn(data):

@@ -5,12 +5,16 @@ import pandas as pd
 from jaxtyping import Float
 
 from guidejax.inverse.messages import percent
-from guidejax.loop.campaign import Campaign, Run
+from guidejax.loop.campaign import Campaign
 from guidejax.loop.job import Job
 from guidejax.loop.proposal import Batch
+from guidejax.loop.runs import Run
 from guidejax.loop.verdicts import Verdicts, confirming_runs
 from guidejax.model.preparation import LEAST_DESIGNS
 from guidejax.problem.checklist import Banded, Checklist
+
+FAR_OUT = "Its result lies far outside those of all other runs."
+NAMED_RUNS = 5
 
 
 def outlook(job: Job, batch: Batch, n: int) -> str:
@@ -18,7 +22,7 @@ def outlook(job: Job, batch: Batch, n: int) -> str:
     count, expected = len(batch.vectors), batch.probability.sum()
     if not count:
         return "No design was found that has not been run."
-    conditions = f", each at {job.runs_a_design} conditions" * (job.runs_a_design > 1)
+    conditions = f", each at {job.runs_a_design} conditions" if job.runs_a_design > 1 else ""
     sentences = [f"Proposed {_counted(count, 'design')}{conditions}."]
     if count < n:
         sentences.append(f"That is fewer than the {n} asked for: no other untried one was found.")
@@ -27,15 +31,15 @@ def outlook(job: Job, batch: Batch, n: int) -> str:
             f"They are spread over the whole space, since a model needs {LEAST_DESIGNS} runs."
         )
     elif batch.slack:
-        aim = (
-            f"{1 + batch.slack:.3g} times its tolerance" if job.spec.lone_band else "looser limits"
-        )
+        wider = f"a band {1 + batch.slack:.3g} times as wide"
         sentences.append(
-            f"The target is not probable yet (at best {percent(batch.probability.max())}), so "
-            f"they move toward it, by aiming at {aim}."
+            "The runs so far do not show how to meet the target: the best of these has a chance of "
+            f"{percent(batch.probability.max())}. They are a step toward it, aimed at "
+            f"{wider if job.spec.lone_band else 'looser limits'}."
         )
     else:
-        sentences.append(f"Expect about {expected:.1f} of them to meet the target.")
+        share = f"about {expected:.0f}" if expected >= 1 else "at most one"
+        sentences.append(f"Expect {share} of them to meet the target.")
         if job.spec.has_objectives:
             sentences.append("Some are risky on purpose, to learn how far the objective can go.")
     return " ".join(sentences)
@@ -48,11 +52,11 @@ def summary(campaign: Campaign, counts: dict[str, int], budget: int, outside: in
     sentences = [f"The simulator confirmed {confirmed} in {_counted(runs, 'run')}."]
     if replayed:
         sentences.append(
-            f"Of those runs, {replayed} {'was' if replayed == 1 else 'were'} replayed from the "
+            f"Of those runs, {replayed} {'was' if replayed == 1 else 'were'} read from the "
             f"journal and {runs - replayed or 'none'} made now."
         )
     if runs + job.runs_a_design <= budget:
-        sentences.append("No other design was found that has not been run.")
+        sentences.append("It stopped short of the budget, since it found no untried design.")
     if counts["failed"]:
         sentences.append(f"{counts['failed']} of the runs failed.{_last_failure(campaign.runs)}")
     if partial := [run for run in campaign.runs if run.outcome.failure and not run.failed]:
@@ -66,8 +70,20 @@ def summary(campaign: Campaign, counts: dict[str, int], budget: int, outside: in
         vectors = job.space.vectors(job.start.designs)
         met = Verdicts.of(job.checklist(job.start.layout), vectors, job.start.values).met
         if given := len(confirming_runs(job, vectors, met)):
-            sentences.append(f"The runs that it was given already held {given} that met it.")
+            sentences.append(
+                f"The starting runs already had {_counted(given, 'design')} that met the target, "
+                "not counted here."
+            )
     return sentences
+
+
+def set_aside(runs: list[Run]) -> list[str]:
+    """Which runs do not count, since the fit took them for outliers."""
+    if not runs:
+        return []
+    numbers = ", ".join(str(run.request.number) for run in runs[:NAMED_RUNS])
+    more = f" and {len(runs) - NAMED_RUNS} more" if len(runs) > NAMED_RUNS else ""
+    return [f"Set aside for a result far outside all the others: run {numbers}{more}."]
 
 
 def ranking(
@@ -77,7 +93,7 @@ def ranking(
     objectives: pd.DataFrame,
 ) -> list[str]:
     """Which confirmed designs are returned, and how good the first is, from their probabilities."""
-    kind = "an expected yield" if job.spec.scatter else "a chance of passing again"
+    kind = "an expected yield" if job.spec.scatter else "a chance of passing a rerun"
     least, sentences = f"{kind} of {job.least_returned:.0%}", []
     if not len(returned):
         return [
@@ -92,7 +108,10 @@ def ranking(
         spans = [
             f"{name} from {own.min():.4g} to {own.max():.4g}" for name, own in objectives.items()
         ]
-        sentences.append(f"The trade-off has {len(returned)}, with {' and '.join(spans)}.")
+        sentences.append(
+            f"Returned are the {len(returned)} that no other beats in every objective, with "
+            f"{' and '.join(spans)}."
+        )
     elif objectives.shape[1]:
         best = f"{objectives.columns[0]} = {objectives.iloc[0, 0]:.4g}"
         sentences.append(f"The best has {best}, and {kind} of {percent(returned[0])}.")
@@ -111,13 +130,15 @@ def shortfall(
     layout = checklist.layout
     point = entry.limits.miss(values[layout.slices[entry.response]]).argmax()
     x = entry.limits.between.extend(layout[entry.response].places)[point]
+    band = f"the band of {entry.name}" if layout.named else "the band"
     return (
-        f"The closest run misses the band{f' of {entry.name}' * layout.named} by {miss:.3g}, at "
+        f"The closest run misses {band} by {miss:.3g}, at "
         f"x = {x:.4g}. A tolerance wider by that much would cover it, and {advice} may get nearer."
     )
 
 
 def too_few_runs(runs: list[Run]) -> str:
+    """Why there is no result."""
     whole = sum(not run.outcome.failure for run in runs)
     return (
         f"A model needs each response from {LEAST_DESIGNS} distinct designs, and {whole} of the "
@@ -131,4 +152,4 @@ def _last_failure(runs: list[Run]) -> str:
 
 
 def _counted(count: int, thing: str) -> str:
-    return f"{count or 'no'} {thing}{'s' * (count != 1)}"
+    return f"{count or 'no'} {thing}{'' if count == 1 else 's'}"

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from guidejax.errors import InputError
-from guidejax.loop.campaign import Campaign, Run
+from guidejax.loop.campaign import Campaign
+from guidejax.loop.runs import Run
 
-# Failures in a row that cast doubt on the simulator: before it has ever worked, and after.
-FIRST_PATIENCE, PATIENCE = 3, 8
+# After so many failures in a row the simulator is tested, which costs a run.
+SUSPECT_STREAK = 8
+SUSPECT_FIRST_STREAK = 3  # If it has not worked yet, a mistake in its set-up is likely.
 
 
 @dataclass
@@ -24,21 +26,21 @@ class OutageWatch:
     rerun: Callable[[dict[str, Any]], Run]
     suspected_since: int = 0
 
-    def look(self) -> None:
+    def check_for_streak(self) -> None:
         """A suspicion stays once raised: a slow run that began before an outage proves nothing."""
-        failing = self.campaign.failing
-        never_worked = len(failing) == len(self.campaign.runs)
+        streak = self.campaign.failure_streak
+        never_worked = len(streak) == len(self.campaign.runs)
         # Without starting runs nothing can be tested, and early failures may be the designs' own.
         is_testable = self.campaign.job.start is not None
-        patience = FIRST_PATIENCE if never_worked and is_testable else PATIENCE
-        if len(failing) >= patience and not self.suspected_since:
-            self.suspected_since = min(run.request.round for run in failing)
+        limit = SUSPECT_FIRST_STREAK if never_worked and is_testable else SUSPECT_STREAK
+        if len(streak) >= limit and not self.suspected_since:
+            self.suspected_since = min(run.request.round for run in streak)
 
     def retry_failed_design(self) -> None:
         """At a restart, a design that failed and now works shows that there was an outage."""
-        if not self.rerun(self.campaign.failing[0].request.design).failed:
+        if not self.rerun(self.campaign.failure_streak[0].request.design).failed:
             cause = "A failed design worked on a restart."
-            self.campaign.strike_failures(self.suspected_since, cause)
+            self.campaign.record_outage(self.suspected_since, cause)
             self.suspected_since = 0
 
     def test_simulator(self) -> None:
@@ -48,7 +50,7 @@ class OutageWatch:
         else:
             last, evidence = self.rerun(design), "last on a design that is known to work"
         if last.failed:
-            self.campaign.strike_failures(self.suspected_since, last.outcome.failure)
+            self.campaign.record_outage(self.suspected_since, last.outcome.failure)
             raise InputError(
                 f"The simulator failed run after run, {evidence}, so those runs do not count. "
                 f"Mend it and start again. The cause: {last.outcome.failure}"

@@ -4,17 +4,18 @@ from concurrent.futures import Executor
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
-
 from guidejax.errors import InputError, require_count
 from guidejax.loop.campaign import Campaign
 from guidejax.loop.command import Command
+from guidejax.loop.conclusion import conclude
 from guidejax.loop.dask_workers import DaskWorkers, is_dask
 from guidejax.loop.execution import Simulate
 from guidejax.loop.job import Job
+from guidejax.loop.pace import Pace
 from guidejax.loop.planner import Planner
 from guidejax.loop.proposal import MAX_BATCH
-from guidejax.loop.result import Refinement, conclude
+from guidejax.loop.result import Refinement
+from guidejax.loop.runner import Runner
 from guidejax.loop.scheduler import Scheduler
 from guidejax.loop.workers import Workers
 from guidejax.model.preparation import LEAST_DESIGNS
@@ -29,8 +30,6 @@ from guidejax.storage.journal import spare_journal
 from guidejax.surrogates.base import Surrogate
 
 MAX_BUDGET = 100_000
-ROUNDS = 6
-LEAST_BATCH = 4
 
 
 def refine(
@@ -64,7 +63,8 @@ def refine(
             response that is NaN or leaves out a point at which the target has a limit. `Command`
             makes one from an outside program.
         budget: The most runs, with failed ones and those already in the journal counted in.
-        batch: The runs between two fits; a sixth of the budget by default.
+        batch: The runs between two fits. By default it is a sixth of the budget, and less while
+            the model has few runs.
         minimise, maximise: Objectives, which replace a spec's own. With one, the best design comes
             first. With more, the designs along their trade-off are returned.
         min_probability: Return only designs to which the final model gives this much. With an
@@ -76,15 +76,31 @@ def refine(
         workers: The runs that the executor is given at a time. By default it is asked.
         overlap: True hands each free worker a design at once, and refits while they run. False
             waits for each batch and its refit, so that a seed reproduces the loop. By default
-            they overlap if there are several workers, who need over two minutes for the budget.
+            several workers go on during a refit, unless that would waste much of the budget.
         grid: From nothing, the x of all curves or of each by name. By default the first run's.
         fill: The value beyond the ends of an `(x, y)` that stops early, such as 0 after fracture.
     """
-    _check(simulate, batch, executor, workers, overlap)
+    _check_arguments(simulate, batch, executor, workers, overlap)
     job = Job.of(
         data, target, minimise=minimise, maximise=maximise, min_probability=min_probability,
         space=space, extrapolate=extrapolate, surrogate=surrogate, grid=grid, fill=fill, seed=seed,
     )  # fmt: skip
+    _check_budget(budget, job)
+    pool = (DaskWorkers if is_dask(executor) else Workers)(simulate, executor)
+    identity = simulate.identity if isinstance(simulate, Command) else None
+    with (
+        on_this_host(),
+        spare_journal() if journal is None else nullcontext(journal) as path,
+        (campaign := Campaign(job, path)).reserved_for(identity),
+        progress("Running designs", budget) as advance,
+    ):
+        planner, replayed = Planner(campaign), set(campaign.ended)
+        pace = Pace(planner, Runner(campaign, pool, advance), budget, batch, workers, overlap)
+        Scheduler(pace).run()
+        return conclude(planner, {"budget": int(budget), "batch": pace.full_batch}, replayed)
+
+
+def _check_budget(budget: int, job: Job) -> None:
     require_count("budget", budget, 1, MAX_BUDGET)
     if job.start is None and budget < (least := max(LEAST_DESIGNS, 2 * job.runs_a_design)):
         raise InputError(f"A start from nothing needs a budget of at least {least}, not {budget}.")
@@ -93,22 +109,9 @@ def refine(
             f"One design takes {job.runs_a_design} runs, one for each combination of conditions, "
             f"and the budget is {budget}."
         )
-    batch = int(batch or np.clip(-(-budget // ROUNDS), LEAST_BATCH, MAX_BATCH))
-    pool = (DaskWorkers if is_dask(executor) else Workers)(simulate, executor)
-    with (
-        on_this_host(),
-        spare_journal() if journal is None else nullcontext(journal) as path,
-        (campaign := Campaign(job, path)).reserved_for(
-            simulate.identity if isinstance(simulate, Command) else None
-        ),
-        progress("Refining", budget) as advance,
-    ):
-        planner, replayed = Planner(campaign), set(campaign.ended)
-        Scheduler(planner, pool, budget, batch, workers, overlap, advance).run()
-        return conclude(planner, {"budget": int(budget), "batch": batch}, replayed)
 
 
-def _check(simulate: Any, batch: Any, executor: Any, workers: Any, overlap: Any) -> None:
+def _check_arguments(simulate: Any, batch: Any, executor: Any, workers: Any, overlap: Any) -> None:
     if not callable(simulate):
         raise InputError(
             f"simulate must be a function of one design, or a Command, not {simulate!r}."

@@ -54,7 +54,8 @@ class Verdicts(NamedTuple):
     @property
     def miss(self) -> Float[np.ndarray, " n"]:
         """By how much each run misses its worst requirement, in that one's units; 0 if by none."""
-        margins = np.pad(self.margins, [(0, 0), (0, 1)])
+        margins = np.pad(self.margins, [(0, 0), (0, 1)])  # A spec may have only objectives.
+        # Adding zero turns -0.0 into 0.0, which is how a table should show it.
         shortfall = np.maximum(-margins[np.arange(len(margins)), self.worst], 0) + 0.0
         return np.where(self.lacks | np.isnan(self.objectives).any(1), np.nan, shortfall)
 

@@ -18,7 +18,7 @@ from guidejax.loop.command import Command
 from guidejax.loop.execution import Outcome, Simulate, attempt, failure_of
 from guidejax.loop.machine import MachineError
 
-POLL = 0.2  # The most seconds between two looks at the runs under way.
+POLL_SECONDS = 0.2  # The longest wait for a run to end, before anything else is looked at.
 # These are no fault of the design that meets them.
 BREAKDOWNS = BrokenExecutor, CancelledError, MachineError
 
@@ -89,7 +89,7 @@ class Workers:
                 self.collect(record)
 
     def _ended(self) -> Iterator[tuple[int, Future[Any]]]:
-        wait(self.running.values(), POLL, FIRST_COMPLETED)
+        wait(self.running.values(), POLL_SECONDS, FIRST_COMPLETED)
         yield from [(number, future) for number, future in self.running.items() if future.done()]
 
     def _release(self, number: int) -> None:
@@ -103,6 +103,6 @@ class Workers:
 
 
 def as_series(design: dict[str, Any]) -> pd.Series:
-    """One dtype for a whole row would turn an integer into a float."""
+    """A design as `simulate` gets it. One dtype for all would turn an integer into a float."""
     all_floats = all(isinstance(value, float) for value in design.values())
     return pd.Series(design, dtype=float if all_floats else object)

@@ -18,10 +18,11 @@ from guidejax.storage.files import FilePath
 from guidejax.storage.tables import write_table
 
 CAPTION = (
-    "How each run went, and how many have passed so far beside how many were expected to. "
-    "Green runs met the target."
+    "Each dot is a run: green if it met the target, and orange if not. On the right, how many "
+    "have passed so far, and how many the model had expected to pass before they were made."
 )
-MOST_OBJECTIVES = 2
+MOST_OBJECTIVES = 2  # That are plotted.
+DOT_AREA = 12  # Square points.
 
 
 class Progress(NamedTuple):
@@ -36,7 +37,7 @@ class Progress(NamedTuple):
     def of(cls, result: Refinement) -> "Progress":
         # By position, since a parameter may have taken one of these names.
         history, is_spec = result.history, result.spec.lone_band is None
-        end = history.shape[1] - 3 - is_spec
+        end = -4 if is_spec else -3  # The last are `missed`, `claimed`, `miss` and `failure`.
         objectives = history.iloc[:, end - result.objectives.shape[1] : end]
         claimed, miss = history.iloc[:, -3:-1].to_numpy(float).T
         return cls(objectives, history.iloc[:, end] if is_spec else None, claimed, miss)
@@ -53,6 +54,7 @@ class Progress(NamedTuple):
 def save_refinement(
     result: Refinement, folder: FilePath, *, overwrite: bool, resuming: bool = False
 ) -> None:
+    """Write all the files or none. If `resuming`, the loop's own earlier ones are replaced."""
     with results_folder(folder, overwrite=overwrite, resuming=resuming) as scratch:
         _write_refinement(result, scratch)
 
@@ -84,7 +86,7 @@ def progress_figure(result: Refinement) -> Figure:
     _counts(right, progress, len(result.spec.combinations))
     for at, (name, values) in enumerate(objectives):
         axes = rows[1].add_subplot(1, len(objectives), at + 1)
-        axes.scatter(progress.number, values, 12, progress.colours, lw=0)
+        axes.scatter(progress.number, values, DOT_AREA, progress.colours, lw=0)
         axes.set(ylabel=plain(str(name), 40))
     for axes in figure.axes:
         axes.set(xlabel="run")
@@ -93,12 +95,12 @@ def progress_figure(result: Refinement) -> Figure:
 
 
 def _misses(axes: Axes, progress: Progress) -> None:
-    axes.scatter(progress.number, progress.miss, 12, progress.colours, lw=0)
+    axes.scatter(progress.number, progress.miss, DOT_AREA, progress.colours, lw=0)
     if (failed := np.isnan(progress.miss)).any():
         top = np.nanmax([0, *progress.miss]) or 1
-        axes.vlines(progress.number[failed], 0, top, GREY, lw=0.6, label="failed")
+        axes.vlines(progress.number[failed], 0, top, GREY, lw=0.6, label="gave no result")
         axes.legend(frameon=False)
-    axes.set(ylabel="largest miss of the band")
+    axes.set(ylabel="farthest distance outside the band")
 
 
 def _missed_requirements(axes: Axes, progress: Progress, names: list[str]) -> None:
@@ -109,14 +111,17 @@ def _missed_requirements(axes: Axes, progress: Progress, names: list[str]) -> No
     labels = ["passed", *(f"missed {plain(name)}" for name in missed)]
     if (failed := np.isnan(progress.miss)).any():
         rows, labels = np.where(failed, len(labels), rows), [*labels, "gave no result"]
-    axes.scatter(progress.number, rows, 12, progress.colours, lw=0)
+    axes.scatter(progress.number, rows, DOT_AREA, progress.colours, lw=0)
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
 def _counts(axes: Axes, progress: Progress, conditions: int) -> None:
-    """A claim is for all of a design's conditions, so single runs pass at least that often."""
-    label = "expected to pass" + " at every condition" * (conditions > 1)
+    """The runs that passed, beside the sum of the probabilities that the model gave them.
+
+    A probability is for all of a design's conditions, so single runs pass at least that often.
+    """
+    label = "expected to pass, at least" if conditions > 1 else "expected to pass"
     axes.plot(progress.number, np.nancumsum(progress.claimed), "--", color=BLUE, label=label)
     axes.plot(progress.number, np.cumsum(progress.miss == 0), color=GREEN, label="passed")
     axes.set(ylabel="runs so far")

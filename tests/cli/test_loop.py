@@ -58,7 +58,7 @@ def test_refine_survives_a_kill_and_resumes_only_the_same_job(command, target, s
     assert (code, "another target" in err) == (2, True)
     pd.testing.assert_frame_equal(pd.read_csv("out/designs.csv"), designs)
 
-    assert "8 were replayed" in command(*call)[1]
+    assert "8 were read from the journal" in command(*call)[1]
     with open("out/runs.csv", "a") as file:
         print(*[1] * 15, sep=",", file=file)
     for force in [], ["--force"]:

@@ -234,7 +234,7 @@ def test_a_journal_of_the_first_release_resumes_without_its_full_disk(
     assert result.history.claimed[0] == 0.875122558473091
     assert result.data.responses[120:124].tolist() == curves
     assert set(result.history.failure) == {"", "ArithmeticError: diverged"}
-    assert "7 were replayed from the journal and 1 made now" in result.message
+    assert "7 were read from the journal and 1 made now" in result.message
 
 
 def test_a_full_disk_stops_the_loop_and_fails_no_design(loop, calls):
@@ -257,7 +257,7 @@ def test_another_function_is_refused_and_an_edit_that_keeps_the_curves_is_not(
     def scaled(factor):
         return lambda design: factor * simulate(design)
 
-    assert "replayed" not in refine(scaled(1)).message
+    assert "journal" not in refine(scaled(1)).message
     before = journal.read_bytes()
     for other, cause in (scaled(1.001), "differs by"), (lambda design: 1 / 0, "ZeroDivision"):
         with pytest.raises(gj.InputError, match=f"another simulator.*{cause}"):
@@ -270,7 +270,7 @@ def test_another_function_is_refused_and_an_edit_that_keeps_the_curves_is_not(
 
     logged.calls = 0
     for _ in range(2):
-        assert "4 were replayed from the journal and none made now" in refine(logged).message
+        assert "4 were read from the journal and none made now" in refine(logged).message
     assert logged.calls == 1
 
 

@@ -79,7 +79,7 @@ def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate, 
     result = gj.refine(runs, target, simulate, budget=9, batch=3, space=space, surrogate=gj.GP())
     assert len(result.history) == len(result.history[["x1", "x2"]].drop_duplicates()) == 4
     assert result.designs.to_numpy().tolist() == [[1.1, 0.9, 1.0]]
-    assert "No other design" in result.message
+    assert "no untried design" in result.message
 
 
 def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):

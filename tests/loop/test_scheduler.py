@@ -38,7 +38,7 @@ def journal(tmp_path):
 
 @pytest.fixture
 def refine(runs, target, journal):
-    return partial(gj.refine, runs, target, journal=journal)
+    return partial(gj.refine, runs, target, journal=journal, surrogate=gj.GP())
 
 
 def ended(journal):
@@ -90,14 +90,16 @@ def test_runs_go_on_during_a_refit_but_one_model_gets_only_half_of_the_budget(
 def test_quick_runs_wait_for_each_refit_and_slow_ones_do_not(runs, target, simulate, monkeypatch):
     def rounds(workers):
         with ThreadPoolExecutor(workers) as pool:
-            result = gj.refine(runs, target, simulate, budget=24, batch=4, executor=pool)
+            result = gj.refine(
+                runs, target, simulate, budget=24, batch=4, executor=pool, surrogate=gj.GP()
+            )
         return result.history
 
     alone = gj.refine(runs, target, simulate, budget=24, batch=4).history
     assert (
         rounds(2)["round"].tolist() == alone["round"].tolist() == np.repeat(range(1, 7), 4).tolist()
     )
-    monkeypatch.setattr("guidejax.loop.scheduler.QUICK_LOOP", 0)
+    monkeypatch.setattr("guidejax.loop.pace.QUICK_LOOP", 0)
     pd.testing.assert_frame_equal(rounds(1), alone)
     assert rounds(2)["round"].tolist() != alone["round"].tolist()
 

@@ -58,7 +58,7 @@ def test_a_design_is_confirmed_only_if_it_passes_at_every_condition():
         tried.miss, np.maximum(2 / tried.width / tried.depth**2 - 2, 0), atol=1e-9
     )
     assert set(tried.missed[tried.miss > 0]) == {"max(sag) <= 2"}
-    assert "No other design" not in result.message
+    assert "no untried design" not in result.message
 
 
 def test_a_restart_finishes_the_design_that_it_had_begun(tmp_path):
