@@ -9,11 +9,13 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import platformdirs
+
+from guidejax.runtime.memo import stored_in
 
 MAX_BYTES = 500_000_000
 # JAX warns so, compiles again, and stores the code only if no entry is in its way.
@@ -39,6 +41,11 @@ def compile_cache() -> Iterator[None]:
         warnings.filterwarnings("always", UNREADABLE)
         warnings.showwarning = mend_or_show
         yield
+
+
+def trace_cache() -> AbstractContextManager[None]:
+    """Keep traced programs beside the compiled ones, for a command whose work is soon done."""
+    return stored_in(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
 
 
 def trim(folder: Path, most_bytes: int) -> None:

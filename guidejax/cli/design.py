@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from guidejax.cli import options as shared
+from guidejax.cli.cache import trace_cache
 from guidejax.cli.cluster import Cluster
 from guidejax.cli.groups import CurveFile, Group, SpaceEdits, grouped
 from guidejax.cli.wanted import Asked, cropped, describe_spec, is_spec_file, read_wanted
@@ -18,6 +19,7 @@ from guidejax.storage.earlier import DESIGN_FILES, SUMMARY
 if TYPE_CHECKING:
     from guidejax.problem.space import Space
     from guidejax.problem.spec import Spec
+    from guidejax.sampling.base import Sampler
 
 
 class Method(StrEnum):
@@ -25,6 +27,12 @@ class Method(StrEnum):
     nuts = "nuts"
     hmc = "hmc"
     random_walk = "random-walk"
+
+    def sampler(self) -> "Sampler":
+        """Only the chosen one is imported, since BlackJAX is slow to load."""
+        import guidejax as gj
+
+        return gj.RandomWalk() if self is Method.random_walk else getattr(gj, self.upper())()
 
 
 @dataclass
@@ -36,6 +44,7 @@ class Rows(Group):
 
 @grouped
 def design(
+    context: typer.Context,
     model_file: shared.ModelFile,
     target_files: Annotated[
         list[Path] | None,
@@ -65,6 +74,7 @@ def design(
     Several targets get a folder each, and summary.csv. The exit code is 3 if any is out of reach.
     """
     leads = cluster.join()
+    context.with_resource(trace_cache())
     import guidejax as gj
     from guidejax.cli.spaces import edited
     from guidejax.problem.checklist import Checklist
@@ -94,14 +104,8 @@ def design(
     if leads:
         typer.echo("\n".join(lines))
 
-    methods = {
-        Method.smc: gj.SMC,
-        Method.nuts: gj.NUTS,
-        Method.hmc: gj.HMC,
-        Method.random_walk: gj.RandomWalk,
-    }
     results = gj.design(
-        model, wanted, n, space=space, sampler=methods[sampler](), extrapolate=extrapolate,
+        model, wanted, n, space=space, sampler=sampler.sampler(), extrapolate=extrapolate,
         min_probability=min_probability, seed=seed,
     )  # fmt: skip
     found = sum(result.found for result in results)

@@ -1,5 +1,6 @@
 """The `guidejax` command. Commands import the library as they run, so that `--help` is quick."""
 
+import atexit
 import gc
 import io
 import sys
@@ -32,8 +33,10 @@ def run() -> None:
     # A name that the terminal's or the pipe's encoding lacks must not end a finished job.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Importing and tracing make a million lasting objects, which need not be looked over so often.
+    # Importing and tracing make a million lasting objects, which need not be looked over so often,
+    # nor at all on the way out.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         with compile_cache(), separate_inputs():

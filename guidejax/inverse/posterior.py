@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpyro.distributions import constraints
-from numpyro.distributions.transforms import biject_to
 from scipy.special import expit, logit
 
 from guidejax.errors import InputError, require_count
@@ -15,8 +13,6 @@ from guidejax.inverse.likelihood.joint import Likelihood
 from guidejax.problem.chart import Chart
 from guidejax.problem.draws import draw_positions
 from guidejax.sampling.base import Density, Point
-
-_to_cube = biject_to(constraints.unit_interval)
 
 
 class Assessment(NamedTuple):
@@ -69,9 +65,9 @@ class Posterior(Density):
 
     def prior_terms(self, position: Float[Array, " free"]) -> tuple[Array, Array]:
         cube = _to_cube(position)
-        jacobian = _to_cube.log_abs_det_jacobian(position, cube).sum()
-        log_prior = self.chart.log_prior(self.chart.offsets(cube), in_cube=True) + jacobian
-        return log_prior, self.chart.violation(cube)
+        in_cube = self.chart.log_prior(self.chart.offsets(cube), in_cube=True)
+        jacobian = (jax.nn.log_sigmoid(position) + jax.nn.log_sigmoid(-position)).sum()
+        return in_cube + jacobian, self.chart.violation(cube)
 
     def residuals(self, position: Float[Array, " free"]) -> Float[Array, " m"]:
         return self.likelihood.residuals(self.chart.offsets(_to_cube(position)))
@@ -103,6 +99,12 @@ class Posterior(Density):
                 f"A design has shape {shape}, not {jnp.shape(x)}. Batch with jax.vmap."
             )
         return jnp.asarray(x) - self.chart.region.origin
+
+
+def _to_cube(position: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """The sigmoid, kept off 0 and 1, which lie outside the last bin of a discrete parameter."""
+    cube = jax.nn.sigmoid(position)
+    return cube.clip(jnp.finfo(cube.dtype).tiny, 1 - jnp.finfo(cube.dtype).eps)
 
 
 def to_free(cube: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n free"]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,10 +15,28 @@ from jaxtyping import Array, Bool, Int, PyTree, UInt32
 from guidejax.runtime.compiling import jit, tracing
 from guidejax.runtime.hosts import Arrays, gather, own_share, processes
 from guidejax.runtime.progress import progress
+from guidejax.runtime.replaying import replayed
 from guidejax.runtime.threads import cores, stop_if_abandoned
 
 # Callers size a chunk for a core's cache; an accelerator needs far more work to fill it.
 ACCELERATOR_WIDENING = 64
+
+
+class _Task(NamedTuple):
+    """A function with its constant arguments, which are flattened so that they can be hashed."""
+
+    function: Callable[..., PyTree]
+    vectorised: bool
+    structure: Any
+    leaves: tuple[Any, ...]
+
+    @property
+    def constants(self) -> PyTree:
+        return jax.tree.unflatten(self.structure, self.leaves)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", "batch")
 
 
 def batch_map(
@@ -48,11 +66,11 @@ def batch_map(
     """
     arrays, constants = eqx.partition((key, shared), eqx.is_array)
     leaves, structure = jax.tree.flatten(constants)
-    on_chunk = _on_chunk(function, vectorised, structure, tuple(leaves))
+    task = _Task(function, vectorised, structure, tuple(leaves))
     if tracing():
-        return _traced_map(on_chunk, items, arrays, chunk, only)
+        return _traced_map(_on_chunk(task), items, arrays, chunk, only)
     stop_if_abandoned()
-    items, compiled = jax.tree.map(np.asarray, items), _compile(on_chunk)
+    items, compiled = jax.tree.map(np.asarray, items), _compile(task)
     count = len(jax.tree.leaves(items)[0])
     rows = np.arange(count) if only is None else np.flatnonzero(np.asarray(only))
     own = None
@@ -65,7 +83,7 @@ def batch_map(
     if len(rows) <= chunk or processes() == 1:
         answers = _map(compiled, items, rows, arrays, chunk, label)
     else:
-        parts = gather(work, (compiled.__name__, items, key, shared))
+        parts = gather(work, (task.name, items, key, shared))
         answers = _join(
             [jax.tree.unflatten(jax.tree.structure(own), part.values()) for part in parts]
         )
@@ -155,11 +173,9 @@ def _scatter(rows: Int[np.ndarray, " m"], count: int, answers: np.ndarray) -> np
 
 
 @lru_cache(maxsize=256)
-def _on_chunk(
-    function: Callable[..., PyTree], vectorised: bool, structure: Any, leaves: tuple[Any, ...]
-) -> Callable[..., PyTree]:
-    """`function` for a chunk of items, their indices, and the arrays that they share."""
-    constants = jax.tree.unflatten(structure, leaves)
+def _on_chunk(task: _Task) -> Callable[..., PyTree]:
+    """The function for a chunk of items, their indices, and the arrays that they share."""
+    function, vectorised, constants = task.function, task.vectorised, task.constants
 
     def on_chunk(items: PyTree, indices: UInt32[Array, " n"], arrays: PyTree) -> PyTree:
         key, shared = eqx.combine(arrays, constants)
@@ -172,16 +188,21 @@ def _on_chunk(
         with jax.default_matmul_precision("highest"):
             return (bound if vectorised else jax.vmap(bound))(items, *keys)
 
-    on_chunk.__name__ = getattr(function, "__name__", "batch")
+    on_chunk.__name__ = task.name
     return jit(on_chunk)
 
 
 @lru_cache(maxsize=256)
-def _compile(on_chunk: Callable[..., PyTree]) -> Callable[..., PyTree]:
+def _compile(task: _Task) -> Callable[..., PyTree]:
     """The same for a chunk on each of this process's devices."""
-    sharding = _sharding()
+    on_chunk, sharding = _on_chunk(task), _sharding()
     if sharding is None:
-        return on_chunk
+
+        def on_device(*arguments: PyTree) -> PyTree:
+            return replayed(on_chunk, (task.function, task.vectorised, task.constants), *arguments)
+
+        on_device.__name__ = task.name
+        return jit(on_device)
     split, whole = PartitionSpec("items"), PartitionSpec()
     specs = (split, split, whole)
     return jit(

@@ -1,5 +1,6 @@
 """The proposals among which a population of particles shares its effort, and what each costs."""
 
+import json
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from guidejax.runtime.batching import batch_map
 from guidejax.runtime.control import either, for_each, numerics, special
 from guidejax.runtime.cost import operations
+from guidejax.runtime.memo import memoised
+from guidejax.runtime.replaying import entry_for_trace
 from guidejax.runtime.seeds import uniform
 from guidejax.sampling import level_set
 from guidejax.sampling.base import CHUNK, Density, float_type
@@ -71,6 +74,11 @@ def _has_level_sets(density: Density) -> bool:
 @eqx.filter_jit  # For its cache: the answers are plain numbers, which follow from the shapes.
 def density_operations(density: Density) -> tuple[float, float, int]:
     """Those of one likelihood and of its residuals, in a batch; and how many residuals it has."""
+    entry = entry_for_trace(_count_operations, density)
+    return tuple(json.loads(memoised(entry, lambda: json.dumps(_count_operations(density)).encode())))
+
+
+def _count_operations(density: Density) -> tuple[float, float, int]:
     positions = jax.ShapeDtypeStruct((CHUNK, len(density.discrete)), float_type())
     point = jax.make_jaxpr(jax.vmap(lambda at: density.point(at)))(positions)
     residuals = jax.make_jaxpr(jax.vmap(lambda at: density.residuals(at)))(positions)
