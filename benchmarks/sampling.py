@@ -13,7 +13,7 @@ from scipy.stats import hmean
 import guidejax as gj
 from benchmarks.harness import arguments, show
 from benchmarks.problems import ridge_model
-from benchmarks.rivals.samplers import RIVALS
+from benchmarks.rivals.samplers import RIVALS, at_its_best
 
 SAMPLERS = {"SMC": gj.SMC(), "RandomWalk": gj.RandomWalk(), "HMC": gj.HMC(), "NUTS": gj.NUTS()}
 BANDS = {"wide": 0.3, "narrow": 0.06}
@@ -40,8 +40,8 @@ def effective_rate(model, target, sampler, seeds):
 def cell(model, target, name, options):
     if name in RIVALS:
         posterior = gj.posterior(model, target, points=gj.SMC.points)
-        ess, seconds, finished = RIVALS[name](posterior, options.limit)
-        return f"{ess / seconds:,.2f} ({seconds:.0f} s{'' if finished else ', stopped'})"
+        rate, seconds, settings = at_its_best(name, posterior, options.limit)
+        return f"{rate:,.1f} ({seconds:.0f} s, {settings})" if settings else f"under {rate:.0f}"
     ess, seconds, r_hat = effective_rate(model, target, SAMPLERS[name], options.seeds)
     return f"{ess / seconds:,.1f} ({seconds:.1f} s, R-hat {r_hat:.2f})"
 
@@ -52,7 +52,7 @@ def main(argv=None):
     parser.add_argument("--bands", nargs="+", choices=BANDS, default=list(BANDS))
     parser.add_argument("--samplers", nargs="+", choices=SAMPLERS | RIVALS, default=list(SAMPLERS))
     parser.add_argument("--seeds", type=int, default=4)
-    parser.add_argument("--limit", type=float, default=600, help="CPU seconds for a rival")
+    parser.add_argument("--limit", type=float, default=60, help="CPU seconds for a rival")
     options, rows = parser.parse_args(argv), []
     if options.quick:
         options.dimensions, options.samplers, options.seeds = [3], ["SMC"], 2

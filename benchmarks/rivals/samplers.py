@@ -4,6 +4,7 @@ Each is asked for as many effective samples as `SMC` has particles, and is taken
 many it has. It is stopped at a limit in CPU seconds, and is not charged for compiling.
 """
 
+import sys
 import time
 
 import numpy as np
@@ -27,8 +28,8 @@ def in_cube(posterior):
     return log_likelihood
 
 
-def run_nautilus(posterior, limit, live=1000, networks=1):
-    """With a likelihood this cheap its time goes into its networks, so it gets only one."""
+def run_nautilus(posterior, limit, live, networks):
+    """With a likelihood this cheap its time goes into its networks, so it gets one or none."""
     import nautilus
 
     sampler = nautilus.Sampler(
@@ -47,7 +48,7 @@ def run_nautilus(posterior, limit, live=1000, networks=1):
     return sampler.n_eff, time.process_time() - start, finished
 
 
-def run_pocomc(posterior, limit, precondition=False):
+def run_pocomc(posterior, limit, active, precondition):
     """Its manual advises leaving the normalising flow out where the likelihood is cheap."""
     import pocomc
     from scipy.stats import uniform
@@ -61,7 +62,13 @@ def run_pocomc(posterior, limit, precondition=False):
 
     prior = pocomc.Prior([uniform()] * posterior.chart.dimension)
     sampler = pocomc.Sampler(
-        prior, limited, vectorize=True, precondition=precondition, random_state=0
+        prior,
+        limited,
+        n_active=active,
+        n_effective=2 * active,
+        vectorize=True,
+        precondition=precondition,
+        random_state=0,
     )
     try:
         sampler.run(n_total=WANTED, n_evidence=0, progress=False)
@@ -73,3 +80,23 @@ def run_pocomc(posterior, limit, precondition=False):
 
 
 RIVALS = {"nautilus": run_nautilus, "pocoMC": run_pocomc}
+SETTINGS = {
+    "nautilus": [(500, 1), (1000, 0), (2000, 1)],
+    "pocoMC": [(256, False), (64, False), (256, True)],
+}
+
+
+def at_its_best(name, posterior, limit):
+    """The highest rate among the rival's settings, its seconds, and those settings.
+
+    One that never finishes is credited with all the wanted samples at the limit, which flatters it.
+    """
+    best = WANTED / limit, None, None
+    for settings in SETTINGS[name]:
+        ess, seconds, finished = RIVALS[name](posterior, limit, *settings)
+        print(name, settings, f"{ess:.0f} in {seconds:.0f} s", finished, file=sys.stderr)
+        if finished:
+            limit = min(limit, 2 * seconds)  # A far slower setting cannot win.
+            if best[1] is None or ess / seconds > best[0]:
+                best = ess / seconds, seconds, settings
+    return best
