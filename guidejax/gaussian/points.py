@@ -20,8 +20,13 @@ def default_points(pivots: int) -> int:
 
 @cache
 def sobol(points: int, dimensions: int) -> Float[np.ndarray, "dimensions points"]:
-    """Scrambled Sobol points, unrelated between sizes. The last coordinate is the best spread."""
-    from scipy.stats import qmc
-
-    cube = qmc.Sobol(dimensions, rng=points).random_base2((points - 1).bit_length())[:points]
+    """The integral's points. The last coordinate is the best spread."""
+    cube = scrambled_sobol(points, dimensions)
     return np.roll(cube.T, -1, axis=0).clip(EDGE_MARGIN, 1 - EDGE_MARGIN)
+
+
+def scrambled_sobol(points: int, dimensions: int) -> Float[np.ndarray, "points dimensions"]:
+    """Always the same for one number of points, and unrelated between numbers."""
+    from scipy.stats import qmc  # It is slow to import, and a replayed program does without it.
+
+    return qmc.Sobol(dimensions, rng=points).random_base2((points - 1).bit_length())[:points]

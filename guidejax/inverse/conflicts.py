@@ -3,27 +3,26 @@
 from functools import partial
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from guidejax.inverse.evolving import FORBIDDEN, POPULATION, starts_from, within
+from guidejax.inverse.evolving import FORBIDDEN, POPULATION, forbid_outside, starts_from
 from guidejax.inverse.posterior import Posterior, to_free
 from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.batching import batch_map
 from guidejax.runtime.progress import progress
 from guidejax.sampling.base import CHUNK, Point
-from guidejax.search.evolution import Cube, Evolution, Table, limited
+from guidejax.search.evolution import Cube, Evolution, Table, penalised
 
 LEAST_GOAL = 0.5  # A requirement is not said to give so little that only a long shot would meet it.
 MEMBERS_A_GOAL, MOST_MEMBERS = 16, 512
 GENERATIONS, GENERATIONS_A_PARAMETER = 24, 3
 TRIED_AT_ONCE, NARROWINGS = 8, 2  # Amounts, which so come to within about one part in a hundred.
-LIKELIEST = 16
+LIKELIEST = 16  # The particles that are handed back.
 # The shares of the chance of failing that the other requirements may use up, in the search and in
 # the designs that are then tried.
 SOUGHT_SHARE, SHARES = 0.8, (0.8, 0.6, 0.35, 0.1)
-MOST_PURSUED = 6
+MOST_PURSUED = 6  # Goals that get a search of their own.
 
 
 class Conflict(NamedTuple):
@@ -52,18 +51,23 @@ class _Goal(NamedTuple):
 
 
 class _Search:
-    """Its table has log P of the whole spec, then of all but each requirement, then shortfalls."""
+    """An evolution that seeks the goals.
+
+    The columns of its table are the log probability of the whole spec, then that of all but each
+    requirement, and then each requirement's shortfall.
+    """
 
     def __init__(
-        self, posterior: Posterior, points: Point, chance: float, rng: np.random.Generator
+        self, posterior: Posterior, particles: Point, chance: float, rng: np.random.Generator
     ):
         self.posterior, self.chance = posterior, chance
-        self.count = len(set(posterior.likelihood.owners))
+        self.count = posterior.likelihood.requirement_count
+        self.reported = posterior.as_reported()
         self.goals = [_Goal(at, alone) for alone in (False, True) for at in range(self.count)]
         self.generations = GENERATIONS + GENERATIONS_A_PARAMETER * posterior.chart.dimension
         size = int(np.clip(MEMBERS_A_GOAL * (len(self.goals) + 1), POPULATION, MOST_MEMBERS))
         self.evolution = Evolution(
-            self._measure, starts_from(points, rng, size // CHUNK * CHUNK), rng
+            self._measure, starts_from(particles, rng, size // CHUNK * CHUNK), rng
         )
         self.spread = self.evolution.population.table[:, 1 + self.count :].std(0) + 1e-30
 
@@ -93,7 +97,7 @@ class _Search:
             vector = self.posterior.chart.vectors(seen.cube[[row]])[0]
             at = goal.requirement
             guess = abs(seen.table[row, 1 + self.count + at]) + self.spread[at]
-            found.append((_least_given(self.posterior, vector, goal, guess, self.chance), vector))
+            found.append((_least_given(self.reported, vector, goal, guess, self.chance), vector))
         return min(found, key=lambda pair: np.nan_to_num(pair[0], nan=np.inf))
 
     def _costs(self, goal: _Goal, share: float, table: Table) -> Float[np.ndarray, "1 n"]:
@@ -103,19 +107,19 @@ class _Search:
         if not goal.alone:
             needed = np.log1p(-share * (1 - self.chance))
             excess = np.maximum(needed - others[goal.requirement], excess)
-        return limited(shortfalls[goal.requirement] / self.spread[goal.requirement], excess)
+        return penalised(shortfalls[goal.requirement] / self.spread[goal.requirement], excess)
 
     def _measure(self, cube: Cube) -> Table:
         point, others, shortfalls = batch_map(_measure, to_free(cube), self.posterior, chunk=CHUNK)
-        return np.column_stack([within(self.posterior, cube, point), others, shortfalls])
+        return np.column_stack([forbid_outside(self.posterior, cube, point), others, shortfalls])
 
 
 def find_conflict(
-    posterior: Posterior, points: Point, least: float, rng: np.random.Generator
+    posterior: Posterior, particles: Point, min_probability: float, rng: np.random.Generator
 ) -> Conflict:
     """Survey all the requirements, and then pursue those that the refusal will speak of."""
     with progress("Looking for the conflict", None):
-        search = _Search(posterior, points, max(least, LEAST_GOAL), rng)
+        search = _Search(posterior, particles, max(min_probability, LEAST_GOAL), rng)
         search.survey()
         found = {goal: search.least_given(goal) for goal in search.goals}
         named = [g for g, (amount, _) in found.items() if amount > 0 or (g.alone and amount != 0)]
@@ -139,7 +143,7 @@ def _least_given(
     """The least amount at which this design reaches the chance, by the reported probabilities."""
     requirement, alone = goal
     offsets = np.tile(vector - posterior.chart.region.origin, (TRIED_AT_ONCE, 1))
-    own = np.arange(len(set(posterior.likelihood.owners))) == requirement
+    own = np.arange(posterior.likelihood.requirement_count) == requirement
     amounts, low = np.append(0, guess * 2.0 ** np.arange(-3, TRIED_AT_ONCE - 4)), 0.0
     for _ in range(NARROWINGS + 1):
         scores = posterior.likelihood.score_all(offsets, amounts[:, None] * own)
@@ -156,9 +160,7 @@ def _least_given(
 
 def _measure(position: Float[Array, " free"], posterior: Posterior) -> tuple[Point, Array, Array]:
     log_prior, violation = posterior.prior_terms(position)
-    offsets = posterior.chart.offsets(1 / (1 + jnp.exp(-position)))
-    scores, shortfalls = (
-        posterior.likelihood.scores(offsets),
-        posterior.likelihood.shortfalls(offsets),
-    )
+    offsets = posterior.offsets_at(position)
+    scores = posterior.likelihood.scores(offsets)
+    shortfalls = posterior.likelihood.shortfalls(offsets)
     return Point(position, log_prior, scores.whole, violation), scores.others, shortfalls

@@ -77,8 +77,8 @@ def design(  # type: ignore[misc]
     require_count("seed", seed, 0, 2**32 - 1)
     space = model.space.narrow(space)
     space = space.widen() if extrapolate else space
-    least = None if min_probability is None else float(min_probability)
-    request = Request(model, space, sampler, search, int(n), least, int(seed))
+    min_probability = None if min_probability is None else float(min_probability)
+    request = Request(model, space, sampler, search, int(n), min_probability, int(seed))
     is_one = not isinstance(target, list | tuple | Mapping)
     named = (
         dict(target)
@@ -86,41 +86,46 @@ def design(  # type: ignore[misc]
         else dict(enumerate([target] if is_one else target))
     )
     require_count("The number of targets", len(named), 0, MAX_TARGETS)
-    specs = []
+    specs, checklists = [], []
     for name, wanted in named.items():
         try:
             specs.append(as_spec(wanted).amended(minimise=minimise, maximise=maximise))
-            Checklist(specs[-1], model.space, model.layout)
+            checklists.append(checklist_for(model, specs[-1], space))
         except InputError as error:
             raise InputError(str(error) if is_one else f"Target {name!r}: {error}") from None
     results = [
-        _result(request, wanted, spec, found, bool(extrapolate))
-        for wanted, spec, found in zip(
-            named.values(), specs, _solve_all(request, specs), strict=True
-        )
+        _result(request, *each, bool(extrapolate))
+        for each in zip(named.values(), checklists, _solve_all(request, specs), strict=True)
     ]
     if isinstance(target, Mapping):
         return dict(zip(named, results, strict=True))
     return results[0] if is_one else results
 
 
-def _check(model: Any, n: Any, sampler: Any, search: Any, least: Any) -> None:
+def _check(model: Any, n: Any, sampler: Any, search: Any, min_probability: Any) -> None:
     require_model(model)
     require_count("n", n, 1, MAX_DESIGNS)
     if not isinstance(sampler, Sampler):
         raise InputError(f"sampler must be an instance, such as SMC(), not {sampler!r}.")
     if not isinstance(search, PSO):
         raise InputError(f"init must be an instance of PSO, not {search!r}.")
-    if not (least is None or (isinstance(least, int | float | np.number) and 0 <= least <= 1)):
-        raise InputError(f"min_probability must lie from 0 to 1, not be {least!r}.")
+    if not (
+        min_probability is None
+        or (isinstance(min_probability, int | float | np.number) and 0 <= min_probability <= 1)
+    ):
+        raise InputError(f"min_probability must lie from 0 to 1, not be {min_probability!r}.")
 
 
 def _result(
-    request: Request, target: Wanted, spec: Spec, found: Solution, extrapolate: bool
+    request: Request, target: Wanted, checklist: Checklist, found: Solution, extrapolate: bool
 ) -> Result:
-    checklist = checklist_for(request.model, spec, request.space)
+    spec = checklist.spec
     space = request.space.without(*spec.conditions)
-    settings = {"n": request.n, "extrapolate": extrapolate, "min_probability": request.least(spec)}
+    settings = {
+        "n": request.n,
+        "extrapolate": extrapolate,
+        "min_probability": request.min_probability_for(spec),
+    }
     return Result(
         message=found.message,
         designs=space.frame(found.designs),

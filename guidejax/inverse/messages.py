@@ -14,6 +14,7 @@ NO_LIMIT = 0.995  # A requirement this probable limits nothing.
 
 
 def percent(probability: float) -> str:
+    """A probability in words, which never claim certainty either way."""
     if probability > 0.9995:
         return "over 99.9%"
     return (
@@ -30,6 +31,7 @@ def success(
     n: int,
     complaints: list[str],
 ) -> str:
+    """What the designs are, what limits them, and anything that should make the reader wary."""
     count, mean = len(found.probability), found.probability.mean()
     odds = _span(percent(found.probability.min()), percent(found.probability.max()))
     kind = "an expected yield of" if question.spec.scatter else "probability"
@@ -51,13 +53,14 @@ def success(
     if complaints:
         sentences.append(
             f"The sampling was poor ({'; '.join(complaints)}), so good regions may be missing or "
-            "over-weighted. Each design's probability still holds. Try SMC with more particles."
+            "over-weighted. Each design's probability still holds. Try sampler=SMC(particles=8192)."
         )
     sentences += failed_runs(question, found.vectors) + _unseen_values(question, found.vectors)
     return " ".join(sentences + _unchecked(question) + unusable(question))
 
 
 def failed_runs(question: Question, vectors: Float[np.ndarray, "n d"]) -> list[str]:
+    """A sentence if runs of such designs often fail, and otherwise none."""
     model, needs = question.model, question.checklist.needs
     offsets = model.offsets(question.spec.runs(question.space.frame(vectors)))
     chances = [
@@ -103,6 +106,6 @@ def _unchecked(question: Question) -> list[str]:
     if not derived or question.model.runs is None or question.model.evidence is not None:
         return []
     return [
-        "This model's file keeps no held-out runs, so the derived quantities could not be checked "
-        "against any. Fit it again for that."
+        "This model's file is from an earlier release, so the probabilities of derived quantities "
+        "could not be checked against its runs. Fit it again for that."
     ]

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from jaxtyping import Float
-from scipy.spatial import KDTree
 from scipy.special import entr
 
 from guidejax.errors import InputError, require_count
@@ -21,6 +21,8 @@ from guidejax.problem.spec import Spec, as_spec
 from guidejax.problem.target import Target
 
 MAX_VENDI_DESIGNS = 10_000
+# Of a range. A large data set is kept only in part, so its extremes may be missing.
+LEAST_OUTSIDE = 0.005
 
 
 class Calibration(NamedTuple):
@@ -50,8 +52,9 @@ def margins(spec: Spec | Target, data: Dataset) -> pd.DataFrame:
 
 
 def vendi_score(designs: Any, reference: Any = None, *, length: float | None = None) -> float:
-    """The effective number of distinct designs: exp of the entropy of their kernel's eigenvalues.
+    """How many unrelated designs these are worth: 1 if all are alike, and n if none are.
 
+    It is the Vendi score: exp of the entropy of the eigenvalues of the designs' kernel matrix.
     Parameters are standardised by `reference`, such as the training designs, or else by the
     designs themselves. The kernel is Gaussian; its `length` is √(d/2) by default.
     """
@@ -69,7 +72,7 @@ def knn_novelty(designs: Any, reference: Any, k: int = 5) -> Float[np.ndarray, "
     """Each design's mean distance to its `k` nearest in `reference`, in its standard deviations."""
     require_count("k", k, 1, len(reference))
     points, known = _standardise(designs, reference)
-    return KDTree(known).query(points, range(1, k + 1))[0].mean(1)
+    return scipy.spatial.KDTree(known).query(points, range(1, k + 1))[0].mean(1)
 
 
 def calibration(probability: Any, outcomes: Any) -> Calibration:
@@ -95,8 +98,7 @@ def distance_outside(designs: Any, model: Model) -> Float[np.ndarray, " n"]:
     span = np.where(np.ptp(runs, axis=0) > 0, np.ptp(runs, axis=0), size)
     numeric = [isinstance(kind, Real) for kind in model.space.parameters.values()]
     farthest = (excess / span * numeric).max(1)
-    # A large data set is kept only in part, so its extremes may be missing.
-    return np.where(farthest > 0.005, farthest, 0)
+    return np.where(farthest > LEAST_OUTSIDE, farthest, 0)
 
 
 def _standardise(designs: Any, reference: Any) -> tuple[np.ndarray, np.ndarray]:

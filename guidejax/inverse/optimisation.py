@@ -6,35 +6,35 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import logit
 
-from guidejax.inverse.evolving import AT_RANDOM, log_likelihoods, starts_from
+from guidejax.inverse.evolving import RANDOM_SHARE, log_likelihoods, starts_from
 from guidejax.inverse.posterior import Assessment, to_free
 from guidejax.inverse.question import Question
-from guidejax.inverse.selection import as_written
+from guidejax.inverse.rounding import as_written
 from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.progress import progress
 from guidejax.sampling.base import Point
-from guidejax.search.evolution import Costs, Cube, Evolution, Members, Table, limited
+from guidejax.search.evolution import Costs, Cube, Evolution, Members, Table, penalised
 
 STAGES = 2  # After each, the search's own probabilities are checked against the reported ones.
 GENERATIONS, GENERATIONS_A_PARAMETER = 16, 4  # The most in a stage.
-CHECKED = 8  # Designs by which that is done.
+CHECKED_DESIGNS = 8  # Designs by which that is done.
 LARGEST_GAP = 1.5  # In log odds, between the two kinds of probability.
 CERTAIN = 0.9995  # Beyond it, neither kind tells designs apart.
 # How much worse than the best a design may be, in standard deviations among the probable designs.
 WINDOW = 0.06
 SPREADING_GENERATIONS, TRIES_A_DESIGN = 16, 8  # The least of each, in which to fill that window.
-SAFETIES = 0.0, 0.3, 0.8, 2.0  # In log odds: room that is left in turn, until enough designs pass.
-END_SAFETIES = -0.15, 0.0, 0.15, 0.4  # The same for the very best, which are all tried at once.
+HEADROOMS = 0.0, 0.3, 0.8, 2.0  # In log odds: room that is left in turn, until enough designs pass.
+END_HEADROOMS = -0.15, 0.0, 0.15, 0.4  # The same for the very best, which are all tried at once.
 SPARES = 4  # Candidates beyond those that are needed, as some will fall short.
 APART = 0.01  # In the parameters' standard deviations: nearer designs count as one.
-ON_AN_END = 8  # Members that seek each end of a trade-off.
+MEMBERS_AN_END = 8  # Members that seek each end of a trade-off.
 BALANCE = 0.02  # The weight of every objective for every member, which rules out needless waste.
 
 
 def optimise(
-    question: Question, points: Point, n: int, least: float, rng: np.random.Generator
+    question: Question, particles: Point, n: int, min_probability: float, rng: np.random.Generator
 ) -> Assessment:
-    """Up to `n` designs with a probability of `least` or more, by their first objective.
+    """Up to `n` designs with a probability of `min_probability` or more, by their first objective.
 
     The table of the search has the log odds of a design, and then its costs.
     """
@@ -46,18 +46,21 @@ def optimise(
         return np.column_stack([_log_odds(log_likelihoods(posterior, cube)), costs])
 
     with progress("Optimising", None):
-        search = Evolution(measure, starts_from(points, rng), rng)
+        search = Evolution(measure, starts_from(particles, rng), rng)
         first = search.population.table
-        spread = _spread(first[first[:, 0] >= np.quantile(first[:, 0], AT_RANDOM), 1:])
-        weights, wanted = _weights(len(spread), len(search.population.cube), rng), _logit(least)
+        spread = _spread(first[first[:, 0] >= np.quantile(first[:, 0], RANDOM_SHARE), 1:])
+        weights, wanted = (
+            _weights(len(spread), len(search.population.cube), rng),
+            _logit(min_probability),
+        )
         floor = wanted
         generations = GENERATIONS + GENERATIONS_A_PARAMETER * posterior.chart.dimension
         for _ in range(STAGES):
             search.run(_costs(weights, spread, floor), generations)
-            floor = wanted + _gap(question, search.population, wanted)
+            floor = wanted + _overestimate(question, search.population, wanted)
         if len(spread) == 1:
             _spread_out(search, floor, WINDOW * spread[0], n)
-        return _passing(question, search.seen, n, least, floor, spread)
+        return _passing(question, search.seen, n, min_probability, floor, spread)
 
 
 def _logit(probability: Any) -> Any:
@@ -78,7 +81,7 @@ def _weights(objectives: int, members: int, rng: np.random.Generator) -> Float[n
     if objectives == 1:
         return np.ones((1, 1))
     weights = rng.dirichlet(np.ones(objectives), members)
-    weights[: ON_AN_END * objectives] = np.eye(objectives).repeat(ON_AN_END, axis=0)
+    weights[: MEMBERS_AN_END * objectives] = np.eye(objectives).repeat(MEMBERS_AN_END, axis=0)
     return weights
 
 
@@ -94,14 +97,14 @@ def _costs(
             reach = np.ptp(front, axis=0)
             scaled = (scaled - front.min(0)) / np.where(reach > 0, reach, 1)
         worst = (weights[:, None] * scaled).max(-1) + BALANCE * scaled.sum(-1)
-        return limited(worst, floor - table[:, 0])
+        return penalised(worst, floor - table[:, 0])
 
     return costs
 
 
-def _gap(question: Question, population: Members, wanted: float) -> float:
+def _overestimate(question: Question, population: Members, wanted: float) -> float:
     """By how much the search's log odds exceed the reported ones, near those that are wanted."""
-    nearest = population.take(np.argsort(abs(population.table[:, 0] - wanted))[:CHECKED])
+    nearest = population.take(np.argsort(abs(population.table[:, 0] - wanted))[:CHECKED_DESIGNS])
     reported = question.posterior.assess(question.posterior.chart.vectors(nearest.cube)).probability
     gaps = nearest.table[:, 0].clip(_logit(0.0), _logit(1.0)) - _logit(reported)
     return float(np.median(gaps).clip(-LARGEST_GAP, LARGEST_GAP))
@@ -118,7 +121,7 @@ def _spread_out(search: Evolution, floor: float, window: float, n: int) -> None:
     search.population = search.population.join(inside.take(chosen)).take(np.arange(-size, 0))
 
     def level(table: Table) -> Float[np.ndarray, "1 n"]:
-        return limited(np.maximum(table[:, 1], edge) / window, floor - table[:, 0])[None]
+        return penalised(np.maximum(table[:, 1], edge) / window, floor - table[:, 0])[None]
 
     search.run(level, max(SPREADING_GENERATIONS, TRIES_A_DESIGN * n // size), until_settled=False)
 
@@ -127,35 +130,35 @@ def _passing(
     question: Question,
     seen: Members,
     n: int,
-    least: float,
+    min_probability: float,
     floor: float,
     spread: Float[np.ndarray, " objectives"],
 ) -> Assessment:
     """Choose, score afresh, and choose again with more room while too few pass."""
-    posterior, untried = question.posterior, np.isfinite(seen.table).all(1)
+    posterior, untried = question.posterior.as_reported(), np.isfinite(seen.table).all(1)
     features = question.features(posterior.chart.vectors(seen.cube))
     costs = seen.table[:, 1:] / spread
     found = posterior.assess(posterior.chart.vectors(seen.cube[:0]))
 
-    def probable(safety: float) -> Int[np.ndarray, " m"]:
-        return np.flatnonzero(untried & (seen.table[:, 0] >= min(floor + safety, _logit(1.0))))
+    def probable(headroom: float) -> Int[np.ndarray, " m"]:
+        return np.flatnonzero(untried & (seen.table[:, 0] >= min(floor + headroom, _logit(1.0))))
 
     # The very best may just fail, so each objective's best is tried at several levels of room.
-    ends = [rows[costs[rows].argmin(0)] for rows in map(probable, END_SAFETIES) if len(rows)]
-    for safety in SAFETIES:
-        if len(found.vectors) >= n or not len(rows := probable(safety)):
+    ends = [rows[costs[rows].argmin(0)] for rows in map(probable, END_HEADROOMS) if len(rows)]
+    for headroom in HEADROOMS:
+        if len(found.vectors) >= n or not len(rows := probable(headroom)):
             break
-        rows = rows[_varied(features[rows], costs[rows], n - len(found.vectors) + SPARES)]
+        rows = rows[_best_and_varied(features[rows], costs[rows], n - len(found.vectors) + SPARES)]
         rows, ends = np.unique(np.concatenate([rows, *ends])), []
         untried[rows] = False
         scored = as_written(posterior, to_free(seen.cube[rows]), found.vectors)
-        found = found.join(scored.take(scored.probability >= least))
+        found = found.join(scored.take(scored.probability >= min_probability))
         own = question.costs(found.vectors) / spread
-        found = found.take(_varied(question.features(found.vectors), own, n))
+        found = found.take(_best_and_varied(question.features(found.vectors), own, n))
     return found
 
 
-def _varied(
+def _best_and_varied(
     features: Float[np.ndarray, "n features"], costs: Float[np.ndarray, "n objectives"], count: int
 ) -> Int[np.ndarray, " m"]:
     """The best, and others far apart, in the order of the first objective.

@@ -1,5 +1,6 @@
 """The posterior over designs: the space's prior times the probability of meeting the spec."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -51,7 +52,11 @@ class Posterior(Density):
         return jnp.where(self.chart.region.violation(offsets) == 0, value, -jnp.inf)
 
     def to_design(self, u: Float[Array, "*n free"]) -> Float[Array, "*n d"]:
-        return self.chart.offsets(_to_cube(jnp.asarray(u))) + self.chart.region.origin
+        return self.offsets_at(jnp.asarray(u)) + self.chart.region.origin
+
+    def offsets_at(self, position: Float[Array, "*n free"]) -> Float[Array, "*n d"]:
+        """The design at free coordinates, in the form that the likelihood takes."""
+        return self.chart.offsets(_to_cube(position))
 
     def initial(self, key: PRNGKeyArray, n: int) -> Float[Array, "n free"]:
         """Draws of `u` from the prior, all within the constraints."""
@@ -60,7 +65,7 @@ class Posterior(Density):
 
     def point(self, position: Float[Array, " free"]) -> Point:
         log_prior, violation = self.prior_terms(position)
-        log_likelihood = self.likelihood(self.chart.offsets(_to_cube(position)))
+        log_likelihood = self.likelihood(self.offsets_at(position))
         return Point(position, log_prior, log_likelihood, violation)
 
     def prior_terms(self, position: Float[Array, " free"]) -> tuple[Array, Array]:
@@ -70,12 +75,16 @@ class Posterior(Density):
         return in_cube + jacobian, self.chart.violation(cube)
 
     def residuals(self, position: Float[Array, " free"]) -> Float[Array, " m"]:
-        return self.likelihood.residuals(self.chart.offsets(_to_cube(position)))
+        return self.likelihood.residuals(self.offsets_at(position))
 
     def assess(self, vectors: Float[np.ndarray, "n d"]) -> Assessment:
         """The probabilities that are reported. It runs on the host."""
         scores = self.likelihood.score_all(vectors - self.chart.region.origin)
         return Assessment(vectors, *(np.exp(part.astype(float)) for part in scores[:2]))
+
+    def as_reported(self) -> "Posterior":
+        """The same at the accuracy of `assess`, which is then quicker to call many times."""
+        return replace(self, likelihood=self.likelihood.as_reported())
 
     def vectors(self, positions: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n d"]:
         """`to_design` on the host, in float64."""
@@ -108,4 +117,5 @@ def _to_cube(position: Float[Array, "*n"]) -> Float[Array, "*n"]:
 
 
 def to_free(cube: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n free"]:
+    """The inverse of the sigmoid, on the host. A face of the cube gives a large, finite number."""
     return logit(np.clip(cube, 1e-7, 1 - 1e-7))

@@ -1,6 +1,7 @@
 """A specification put to a model: `probability`, `posterior`, and what a search starts from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Question:
     def spec(self) -> Spec:
         return self.checklist.spec
 
-    @property
+    @cached_property
     def without_scatter(self) -> Posterior:
         """The posterior of parts that are made exactly as drawn, which costs far less."""
         if not self.spec.scatter:
@@ -93,7 +94,7 @@ class Question:
             view = likelihood.views[term.view]
             model = self.model.responses[data.layout.names.index(view.name)]
             curves = model.standardise(data.values[:, data.layout.slices[view.name]])
-            met &= term.limits.contains(curves[:, view.points])
+            met &= term.limits.contains(curves[:, view.indices])
         return met
 
 

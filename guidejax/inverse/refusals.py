@@ -17,11 +17,16 @@ from guidejax.problem.parameters import Real, is_discrete
 from guidejax.problem.space import Space
 
 AT_BOUND = 0.01  # Of a range.
+NAMED_BOUNDS = 8
+ROOM = 2  # In the model's errors: what a wider band should leave around the closest design.
 OTHER_UNITS = 30  # A factor in size that is more likely a slip than a wish.
 
 
-def plain(question: Question, likeliest: Assessment, least: float) -> str:
-    return " ".join([_verdict(likeliest, least), *_hints(question, likeliest.vectors[:1])])
+def of_objectives(question: Question, likeliest: Assessment, min_probability: float) -> str:
+    """For a spec with no requirement, which only runs that fail can put out of reach."""
+    return " ".join(
+        [_best_found(likeliest, min_probability), *_hints(question, likeliest.vectors[:1])]
+    )
 
 
 def relaxations(question: Question, conflict: Conflict) -> dict[str, float]:
@@ -30,9 +35,11 @@ def relaxations(question: Question, conflict: Conflict) -> dict[str, float]:
     return {name: amount for name, amount in pairs if amount > 0}
 
 
-def of_spec(question: Question, conflict: Conflict, likeliest: Assessment, least: float) -> str:
+def of_spec(
+    question: Question, conflict: Conflict, likeliest: Assessment, min_probability: float
+) -> str:
     """Which requirements are to blame, and the least that one of them would have to give."""
-    entries, sentences = question.checklist.requirements, [_verdict(likeliest, least)]
+    entries, sentences = question.checklist.requirements, [_best_found(likeliest, min_probability)]
     chance = f"for a chance of {percent(conflict.goal)}"
     helping = np.flatnonzero(conflict.to_meet_all > 0)
     impossible = np.flatnonzero(conflict.to_meet_itself != 0)
@@ -79,23 +86,28 @@ def _listed(items: list[str], joint: str) -> str:
     return f"{', '.join(others)} {joint} {last}" if others else last
 
 
-def _verdict(likeliest: Assessment, least: float) -> str:
+def _best_found(likeliest: Assessment, min_probability: float) -> str:
     best = percent(likeliest.probability.max())
-    return f"No design reaches a probability of {percent(least)}; the best found has {best}."
+    return (
+        f"No design reaches a probability of {percent(min_probability)}; the best found has {best}."
+    )
 
 
 def _hints(question: Question, closest: Float[np.ndarray, "1 d"]) -> list[str]:
     bands = [entry for entry in question.checklist.requirements if isinstance(entry, Banded)]
     return [
         *failed_runs(question, closest),
-        *_bounds(question.space, question.space.frame(closest)),
-        *(hint for band in bands for hint in _units(question.model, band)),
+        *_bounds_hint(question.space, question.space.frame(closest)),
+        *(hint for band in bands for hint in _units_hint(question.model, band)),
         *unusable(question),
     ]
 
 
 def of_band(
-    question: Question, vectors: Float[np.ndarray, "1 d"], likeliest: Assessment, least: float
+    question: Question,
+    vectors: Float[np.ndarray, "1 d"],
+    likeliest: Assessment,
+    min_probability: float,
 ) -> str:
     """Where the closest design misses a lone band, and how much wider the band would have to be."""
     model, closest = question.model, question.space.frame(vectors)
@@ -105,40 +117,44 @@ def of_band(
     table = np.vstack([between.extend(rows), *band])
     grid, mean, std, *edges = table[:, np.argsort(table[0], kind="stable")]
     band = Band(*edges)
-    miss = band.miss(mean)
     slack = np.minimum(mean - band.lower, band.upper - mean)
-    sentences = [_verdict(likeliest.join(question.posterior.assess(vectors)), least)]
-    if miss.any():
-        worst = miss.argmax()
-        apart = np.cumsum(miss == 0)
-        stretch = grid[(miss > 0) & (apart == apart[worst])]
-        where = (
-            f"from x = {stretch[0]:.4g} to {stretch[-1]:.4g}"
-            if len(stretch) > 1
-            else "at one point"
-        )
-        low = mean[worst] < band.lower[worst]
-        asked = f"at least {band.lower[worst]:.4g}" if low else f"at most {band.upper[worst]:.4g}"
-        sentences.append(
-            f"The closest design misses the band at {np.count_nonzero(miss)} of "
-            f"{band.binding.sum()} points, worst {where}: at x = {grid[worst]:.4g} it gives "
-            f"{mean[worst]:.4g}, where the target asks for {asked}."
-        )
-    else:
-        worst = np.where(std > 0, slack / np.where(std > 0, std, 1), np.inf).argmin()
-        sentences.append(
-            "The closest design's predicted curve lies in the band, but the model is too unsure of "
-            f"it: at x = {grid[worst]:.4g} its error is about ±{std[worst]:.2g}, with "
-            f"{slack[worst]:.2g} to spare. More runs near that design would help."
-        )
-    if (widening := (2 * std - slack).max()) > 0:
+    sentences = [
+        _best_found(likeliest.join(question.posterior.assess(vectors)), min_probability),
+        _worst_miss(grid, mean, band) if (slack < 0).any() else _too_unsure(grid, std, slack),
+    ]
+    if (widening := (ROOM * std - slack).max()) > 0:
         sentences.append(f"A tolerance wider by about {widening:.2g} would let it through.")
     else:
         sentences.append("A lower min_probability would let it through.")
     return " ".join(sentences + _hints(question, vectors))
 
 
-def _bounds(space: Space, closest: pd.DataFrame) -> list[str]:
+def _worst_miss(grid: Float[np.ndarray, " k"], mean: Float[np.ndarray, " k"], band: Band) -> str:
+    miss = band.miss(mean)
+    worst, stretches = miss.argmax(), np.cumsum(miss == 0)
+    around = grid[(miss > 0) & (stretches == stretches[worst])]
+    where = f"from x = {around[0]:.4g} to {around[-1]:.4g}" if len(around) > 1 else "at one point"
+    is_low = mean[worst] < band.lower[worst]
+    asked = f"at least {band.lower[worst]:.4g}" if is_low else f"at most {band.upper[worst]:.4g}"
+    return (
+        f"The closest design misses the band at {np.count_nonzero(miss)} of "
+        f"{band.binding.sum()} points, worst {where}: at x = {grid[worst]:.4g} it gives "
+        f"{mean[worst]:.4g}, where the target asks for {asked}."
+    )
+
+
+def _too_unsure(
+    grid: Float[np.ndarray, " k"], std: Float[np.ndarray, " k"], slack: Float[np.ndarray, " k"]
+) -> str:
+    worst = np.where(std > 0, slack / np.where(std > 0, std, 1), np.inf).argmin()
+    return (
+        "The closest design's predicted curve lies in the band, but the model is too unsure of "
+        f"it: at x = {grid[worst]:.4g} its error is about ±{std[worst]:.2g}, with "
+        f"{slack[worst]:.2g} to spare. More runs near that design would help."
+    )
+
+
+def _bounds_hint(space: Space, closest: pd.DataFrame) -> list[str]:
     pressed = [
         name
         for name, kind in space.parameters.items()
@@ -155,10 +171,10 @@ def _bounds(space: Space, closest: pd.DataFrame) -> list[str]:
         if from_data
         else "wider ones may help"
     )
-    return [f"It lies at the bounds of {', '.join(pressed[:8])}; {remedy}."]
+    return [f"It lies at the bounds of {', '.join(pressed[:NAMED_BOUNDS])}; {remedy}."]
 
 
-def _units(model: Model, band: Banded) -> list[str]:
+def _units_hint(model: Model, band: Banded) -> list[str]:
     if model.runs is None:
         return []
     peaks = abs(model.runs.values[:, model.layout.slices[band.response]]).max(1)

@@ -23,6 +23,7 @@ MOST_NUDGES_WITH_SCATTER = 96
 def sensitivity(
     model: Model, checklist: Checklist, space: Space, designs: pd.DataFrame
 ) -> pd.DataFrame:
+    """The table of `Result.sensitivity`, from a few of the designs."""
     names, scattered = model.space.names, checklist.spec.scatter
     table = pd.DataFrame(index=pd.Index([n for n in names if n in space.names or n in scattered]))
     table["loss_if_moved"] = np.nan

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from guidejax.inverse import messages, refusals
 from guidejax.inverse.closest import nearest_miss
-from guidejax.inverse.conflicts import find_conflict
+from guidejax.inverse.conflicts import Conflict, find_conflict
 from guidejax.inverse.exploration import (
     LEAST_SOUGHT,
     Exploration,
@@ -29,10 +29,11 @@ from guidejax.runtime.control import on_accelerator
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import key_from
 from guidejax.sampling.base import Point, Sampler
-from guidejax.sampling.diagnostics import complaints, convergence
+from guidejax.sampling.diagnostics import convergence, signs_of_trouble
 from guidejax.search.pso import PSO
 
-SEARCHED_KEPT = 16
+SEARCHED_KEPT = 16  # The search's best particles, which join the draws.
+LIKELIEST_SCORED = 8  # In a refusal, those whose probability is worked out in full.
 MISSED = "it missed these designs, which a further search then found"
 # By default a design must be possible; with an objective, probable, as the best lie at the edge.
 LEAST_PROBABILITY, LEAST_WITH_OBJECTIVE = 0.01, 0.9
@@ -49,15 +50,15 @@ class Request(NamedTuple):
     min_probability: float | None
     seed: int
 
-    def least(self, spec: Spec) -> float:
+    def min_probability_for(self, spec: Spec) -> float:
         if self.min_probability is not None:
             return self.min_probability
         return LEAST_WITH_OBJECTIVE if spec.has_objectives else LEAST_PROBABILITY
 
     def sought(self, spec: Spec) -> float:
         """What the search aims for. With an objective, evolution does the rest."""
-        least = self.least(spec)
-        return min(least, LEAST_PROBABILITY) if spec.has_objectives else least
+        min_probability = self.min_probability_for(spec)
+        return min(min_probability, LEAST_PROBABILITY) if spec.has_objectives else min_probability
 
 
 class Solution(NamedTuple):
@@ -77,7 +78,7 @@ class Solution(NamedTuple):
 class Explored(NamedTuple):
     """Scored points to choose from, the draws among them, and how the sampling went."""
 
-    points: Point
+    particles: Point
     draws: Float[np.ndarray, "draws d"]
     diagnostics: dict[str, Any]
     complaints: list[str]
@@ -94,58 +95,89 @@ def solve(request: Request, specs: Sequence[Spec]) -> list[Solution]:
             explorations = explore_together(posteriors, key, sampler, search, sought)
     else:
         pairs = zip(posteriors, sought, strict=True)
-        explorations = [explore(each, key, sampler, search, least) for each, least in pairs]
+        explorations = [
+            explore(each, key, sampler, search, min_probability) for each, min_probability in pairs
+        ]
     return list(map(partial(_conclude, request), questions, explorations))
 
 
 def _conclude(request: Request, question: Question, exploration: Exploration) -> Solution:
     """Select designs from what was found, or look once more and then say why there are none."""
-    spec, rng = question.spec, np.random.default_rng(request.seed)
-    least = request.least(spec)
-    explored = _inspect(question.without_scatter, request.sampler, exploration)
-    points, draws, diagnostics, poor = explored
+    rng, min_probability = (
+        np.random.default_rng(request.seed),
+        request.min_probability_for(question.spec),
+    )
+    particles, draws, diagnostics, complaints = _inspect(
+        question.without_scatter, request.sampler, exploration
+    )
     if len(draws):
-        found = choose(question, points, request.n, least, rng)
+        found = choose(question, particles, request.n, min_probability, rng)
     else:
         found = question.posterior.assess(draws)
-    if not len(found.vectors) and spec.lone_band is not None:
-        best = points.log_likelihood.max()
-        points = polished(question.posterior, points, request.search)
-        if best < np.log(max(least, LEAST_SOUGHT)) <= points.log_likelihood[0]:
-            found, poor = choose(question, points, request.n, least, rng), [MISSED]
-    relaxations: dict[str, float] = {}
-    if not len(found.vectors) and spec.lone_band is None and question.checklist.requirements:
-        conflict = find_conflict(question.posterior, points, least, rng)
-        points = conflict.likeliest
-        if np.exp(points.log_likelihood[0]) >= max(least, LEAST_SOUGHT):
-            found = choose(question, points, request.n, least, rng)
-            poor = [MISSED]
+    conflict = None
+    if not len(found.vectors):
+        particles, conflict, succeeded = _search_again(request, question, particles, rng)
+        if succeeded:
+            found, complaints = (
+                choose(question, particles, request.n, min_probability, rng),
+                [MISSED],
+            )
     objectives = question.predicted_objectives(found.vectors)
     if len(found.vectors):
-        closest = found.vectors[:1]
-        message = messages.success(question, found, objectives, request.n, poor)
-    else:
-        points = points.take(np.argsort(-points.log_likelihood))
-        likeliest = question.posterior.assess(question.posterior.vectors(points.position[:8]))
-        if not question.checklist.requirements:
-            closest, message = likeliest.vectors[:1], refusals.plain(question, likeliest, least)
-        elif spec.lone_band is not None:
-            closest = nearest_miss(question, points, rng)
-            message = refusals.of_band(question, closest, likeliest, least)
-        else:
-            closest, relaxations = conflict.closest, refusals.relaxations(question, conflict)
-            message = refusals.of_spec(question, conflict, likeliest, least)
+        message = messages.success(question, found, objectives, request.n, complaints)
+        return Solution(message, *found, objectives, draws, found.vectors[:1], diagnostics, {})
+    message, closest = _refuse(question, particles, conflict, min_probability, rng)
+    relaxations = {} if conflict is None else refusals.relaxations(question, conflict)
     return Solution(message, *found, objectives, draws, closest, diagnostics, relaxations)
 
 
+def _search_again(
+    request: Request, question: Question, particles: Point, rng: np.random.Generator
+) -> tuple[Point, Conflict | None, bool]:
+    """A dearer search, before a refusal.
+
+    Returns its particles, the conflict among a spec's requirements, and whether it found a design
+    that the first search had missed.
+    """
+    min_probability = request.min_probability_for(question.spec)
+    enough = np.log(max(min_probability, LEAST_SOUGHT))
+    if question.spec.lone_band is not None:
+        better = polished(question.posterior, particles, request.search)
+        return better, None, particles.log_likelihood.max() < enough <= better.log_likelihood[0]
+    if not question.checklist.requirements:
+        return particles, None, False
+    conflict = find_conflict(question.posterior, particles, min_probability, rng)
+    return conflict.likeliest, conflict, conflict.likeliest.log_likelihood[0] >= enough
+
+
+def _refuse(
+    question: Question,
+    particles: Point,
+    conflict: Conflict | None,
+    min_probability: float,
+    rng: np.random.Generator,
+) -> tuple[str, Float[np.ndarray, "1 d"]]:
+    """Why there is no design, and the closest one."""
+    posterior, particles = question.posterior, particles.take(np.argsort(-particles.log_likelihood))
+    likeliest = posterior.assess(posterior.vectors(particles.position[:LIKELIEST_SCORED]))
+    if conflict is not None:
+        return refusals.of_spec(question, conflict, likeliest, min_probability), conflict.closest
+    if question.spec.lone_band is None:
+        return refusals.of_objectives(question, likeliest, min_probability), likeliest.vectors[:1]
+    closest = nearest_miss(question, particles, rng)
+    return refusals.of_band(question, closest, likeliest, min_probability), closest
+
+
 def choose(
-    question: Question, points: Point, n: int, least: float, rng: np.random.Generator
+    question: Question, particles: Point, n: int, min_probability: float, rng: np.random.Generator
 ) -> Assessment:
     """The designs to return, from points that were scored without any scatter."""
     if question.objectives is not None:
-        return optimise(question, points, n, least, rng)
+        return optimise(question, particles, n, min_probability, rng)
     climb = robust_points if question.spec.scatter else probable_points
-    return select(question, *climb(question.posterior, points, n, least, rng), n, least)
+    return select(
+        question, *climb(question.posterior, particles, n, min_probability, rng), n, min_probability
+    )
 
 
 def _inspect(posterior: Posterior, sampler: Sampler, exploration: Exploration) -> Explored:
@@ -159,21 +191,25 @@ def _inspect(posterior: Posterior, sampler: Sampler, exploration: Exploration) -
         return Explored(searched, posterior.vectors(searched.position[:0]), diagnostics, [])
     chains, drawn = draws.positions, Point(*map(np.asarray, draws.points))
     steps, (r_hat, ess) = len(drawn.position), convergence(chains)
-    inside = posterior.allows(drawn.position).reshape(chains.shape[:2])
-    # A chain that is mostly outside is dropped, and the others are cut to the shortest.
-    inside &= 2 * inside.sum(1, keepdims=True) >= inside.sum(1).max()
-    used = inside.any(1)
-    inside &= inside.cumsum(1) <= inside.sum(1)[used].min(initial=steps)
+    inside = _in_even_chains(posterior.allows(drawn.position).reshape(chains.shape[:2]))
     drawn, ess = drawn.take(inside.ravel()), min(ess, steps) * float(inside.mean())
     divergences = int(draws.divergences)
     diagnostics |= {"r_hat": r_hat, "ess": ess, "divergences": divergences}
-    diagnostics |= {"chains": int(used.sum()), "steps": steps}
-    diagnostics |= {name: _plain(value) for name, value in sorted((draws.statistics or {}).items())}
+    diagnostics |= {"chains": int(inside.any(1).sum()), "steps": steps}
+    diagnostics |= {
+        name: _as_builtin(value) for name, value in sorted((draws.statistics or {}).items())
+    }
     # The search's best come along, in case the sampler lost a narrow region.
-    points = drawn.join(searched.take(np.s_[:SEARCHED_KEPT]))
-    poor = complaints(r_hat, ess, divergences, steps)
-    return Explored(points, posterior.vectors(drawn.position), diagnostics, poor)
+    particles = drawn.join(searched.take(np.s_[:SEARCHED_KEPT]))
+    complaints = signs_of_trouble(r_hat, ess, divergences, steps)
+    return Explored(particles, posterior.vectors(drawn.position), diagnostics, complaints)
 
 
-def _plain(value: Any) -> Any:
+def _in_even_chains(inside: Bool[np.ndarray, "chains draws"]) -> Bool[np.ndarray, "chains draws"]:
+    """Drop each chain that is mostly outside, and cut the others to the shortest."""
+    inside = inside & (2 * inside.sum(1, keepdims=True) >= inside.sum(1).max())
+    return inside & (inside.cumsum(1) <= inside.sum(1)[inside.any(1)].min(initial=inside.size))
+
+
+def _as_builtin(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value

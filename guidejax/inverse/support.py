@@ -19,7 +19,7 @@ from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import next_key, split
 from guidejax.sampling.base import Density, Point
 from guidejax.sampling.coordinates import from_cube, to_cube
-from guidejax.search.gauss_newton import WALL, gauss_newton
+from guidejax.search.gauss_newton import UNIT_VIOLATION, gauss_newton
 from guidejax.search.polish import polish
 from guidejax.search.pso import PSO, Swarm
 
@@ -27,14 +27,15 @@ DESCENTS = 32  # At a time.
 DESCENT_ROUNDS = 4
 PATIENCE = 12  # Iterations that the swarms get in which to make progress.
 LEAST_PROGRESS = 0.05  # The share of its log-likelihood that their best must shed in that time.
-STARTS = 64
+STARTS = 64  # That a sampler is given.
+STEPS_BACK = np.append(0, np.geomspace(1e-4, 0.5, 15))  # As shares of the way to a summit.
 START_RANGE = 4.0  # How far below the best log-likelihood a chain may start.
 
 
 class Support(NamedTuple):
     """What a search found, the likeliest first, and the iterations that its swarms took."""
 
-    points: Point
+    particles: Point
     iterations: Int[Any, ""]
 
 
@@ -74,15 +75,15 @@ def search_support(
     return Support(ranked(found.join(ranked(flown).take(np.s_[:size]))), iterations)
 
 
-def merit(points: Point) -> Float[Any, " n"]:
+def merit(particles: Point) -> Float[Any, " n"]:
     """The log-likelihood, or −inf where the prior rules a point out."""
-    allowed = (points.violation == 0) & (points.log_prior > -np.inf)
-    return numerics().where(allowed, points.log_likelihood, -np.inf)
+    allowed = (particles.violation == 0) & (particles.log_prior > -np.inf)
+    return numerics().where(allowed, particles.log_likelihood, -np.inf)
 
 
-def ranked(points: Point) -> Point:
+def ranked(particles: Point) -> Point:
     """The points in the order of their merit, the best first."""
-    return points.take(numerics().argsort(-merit(points), stable=True))
+    return particles.take(numerics().argsort(-merit(particles), stable=True))
 
 
 def _run_swarms(
@@ -136,18 +137,18 @@ def find_support(
     """For a caller on the host: allowed points, the likeliest first, and the swarms' iterations."""
     with progress("Searching", None):
         found = run_program(search_support, posterior, search, np.asarray(floor), next_key(rng))
-    return allowed(posterior, found.points), int(found.iterations)
+    return allowed(posterior, found.particles), int(found.iterations)
 
 
-def allowed(posterior: Posterior, points: Point) -> Point:
+def allowed(posterior: Posterior, particles: Point) -> Point:
     """The points that meet the constraints in float64 too."""
-    kept = (merit(points) > -np.inf) & posterior.allows(points.position)
+    kept = (merit(particles) > -np.inf) & posterior.allows(particles.position)
     if not kept.any():
         raise InputError(
             "The constraints hold only by less than single precision can tell. State the "
             "parameters as differences from a nominal value."
         )
-    return points.take(kept)
+    return particles.take(kept)
 
 
 class Ascent(eqx.Module):
@@ -157,17 +158,17 @@ class Ascent(eqx.Module):
 
     def __call__(self, cube: Float[Array, " free"]) -> Float[Array, ""]:
         point = self.density.point(from_cube(cube))
-        return -jnp.log1p(-point.log_likelihood) - (point.violation / WALL) ** 2
+        return -jnp.log1p(-point.log_likelihood) - (point.violation / UNIT_VIOLATION) ** 2
 
 
-def polished(posterior: Posterior, points: Point, search: PSO) -> Point:
+def polished(posterior: Posterior, particles: Point, search: PSO) -> Point:
     """The points, and the likelihood's local maxima near the best of them, the likeliest first."""
-    points = ranked(points)
+    particles = ranked(particles)
     if not search.polish:
-        return points
-    leaders = to_cube(chain_starts(points)[: search.swarms].astype(float))
+        return particles
+    leaders = to_cube(chain_starts(particles)[: search.swarms].astype(float))
     summits = polish(Ascent(posterior), leaders, search.polish)
     # A summit may lie just past a constraint, so the way there is tried as well.
-    way = 1 - np.append(0, np.geomspace(1e-4, 0.5, 15))[:, None, None]
+    way = 1 - STEPS_BACK[:, None, None]
     on_the_way = posterior.points(to_free(np.vstack(leaders + way * (summits - leaders))))
-    return allowed(posterior, ranked(points.join(on_the_way)))
+    return allowed(posterior, ranked(particles.join(on_the_way)))

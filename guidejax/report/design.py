@@ -17,6 +17,7 @@ from guidejax.inverse.result import Result
 from guidejax.problem.checklist import Banded, Checklist
 from guidejax.problem.columns import with_columns
 from guidejax.report import plots, reasons
+from guidejax.report.diagnostics import explained
 from guidejax.report.figure import Figure
 from guidejax.report.page import embed, render
 from guidejax.report.reliability import reliability_figure
@@ -27,6 +28,7 @@ from guidejax.storage.files import FilePath
 from guidejax.storage.tables import write_table
 
 MOST_ROWS = 200
+MOST_COMPARED = 1000  # Designs whose variety is measured.
 
 
 class Check(NamedTuple):
@@ -116,50 +118,58 @@ def _record(result: Result) -> dict[str, Any]:
 
 
 def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
-    validation, runs = result.model.validation, result.model.runs
-    cards = {}
-    figures = {
-        "curves": plots.curves_figure(result, *(check[:2] if check else ())),
-        "check": check and check.picture,
-        "reliability": validation and reliability_figure(validation),
-    }
-    if result.found:
-        cards = {"designs": f"{len(table):,}"}
-        if check and check.cards:
-            cards |= check.cards
-        else:
-            kind = "expected yield" if result.spec.scatter else "chance of working"
-            cards[f"{kind}, on average"] = percent(result.probability.mean())
-            if check:
-                cards["work in the simulator"] = f"{table.iloc[:, -1].mean():.0%}"
-        if runs is not None:
-            variety = metrics.vendi_score(
-                result.designs.iloc[:1000], runs.designs[list(result.space.names)]
-            )
-            cards["variety, counted in unrelated designs"] = f"{variety:.1f}"
-        figures |= {"ranges": plots.ranges_figure(result), "pairs": plots.pairs_figure(result)}
-        if result.spec.lone_band is None:
-            figures["requirements"] = reasons.requirements_figure(result)
-            figures["trade-off"] = reasons.trade_off_figure(result)
-            figures["sensitivity"] = reasons.sensitivity_figure(result)
     # The verdict on a design comes first, where a wide table does not scroll it away.
     order = np.roll(np.arange(table.shape[1]), table.shape[1] - result.designs.shape[1])
     shown = table.iloc[:MOST_ROWS, order] if result.found else result.closest
     with warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes; the tables show it right.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figures = _figures(result, check)
         images = {name: embed(figure) for name, figure in figures.items() if figure}
     return render(
         "design.html",
         result=result,
-        cards=cards,
+        cards=_cards(result, check) if result.found else {},
         images=images,
         caption=check.caption if check else "",
         columns=list(shown),
         rows=[[_cell(value) for value in row] for row in shown.itertuples(index=False)],
-        diagnostics={name: _cell(value) for name, value in result.diagnostics.items()},
-        validation=_validation_lines(validation),
+        diagnostics=explained(result.diagnostics),
+        validation=_validation_lines(result.model.validation),
     )
+
+
+def _cards(result: Result, check: Check | None) -> dict[str, str]:
+    """The few numbers at the top of the page, under their labels."""
+    cards = {"designs": f"{len(result.designs):,}"}
+    if check and check.cards:
+        cards |= check.cards
+    else:
+        kind = "expected yield" if result.spec.scatter else "chance of working"
+        cards[f"{kind}, on average"] = percent(result.probability.mean())
+        if check:
+            cards["work in the simulator"] = f"{meets(result, check.curves).all(1).mean():.0%}"
+    if (runs := result.model.runs) is not None:
+        reference = runs.designs[list(result.space.names)]
+        variety = metrics.vendi_score(result.designs.iloc[:MOST_COMPARED], reference)
+        cards["as varied as so many unrelated designs"] = f"{variety:.1f}"
+    return cards
+
+
+def _figures(result: Result, check: Check | None) -> dict[str, Figure | None]:
+    validation = result.model.validation
+    figures = {
+        "curves": plots.curves_figure(result, *(check[:2] if check else ())),
+        "check": check.picture if check else None,
+        "reliability": reliability_figure(validation) if validation else None,
+    }
+    if result.found:
+        figures |= {"ranges": plots.ranges_figure(result), "pairs": plots.pairs_figure(result)}
+    if result.found and result.spec.lone_band is None:
+        figures["requirements"] = reasons.requirements_figure(result)
+        figures["trade-off"] = reasons.trade_off_figure(result)
+        figures["sensitivity"] = reasons.sensitivity_figure(result)
+    return figures
 
 
 def _validation_lines(validation: Any) -> dict[str, list[str]]:

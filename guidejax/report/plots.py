@@ -6,12 +6,14 @@ from guidejax.inverse.result import Result
 from guidejax.problem.parameters import Categorical, Parameter, Real, is_fixed, is_log
 from guidejax.report.figure import Figure
 from guidejax.report.responses import curves_figure
-from guidejax.report.style import BLUE, GREY, ORANGE, plain, tidy
+from guidejax.report.style import BLUE, GREY, ORANGE, PALE_BLUE, plain, tidy
 
 __all__ = ["curves_figure", "pairs_figure", "ranges_figure"]
 
 MOST_RANGES = 40
 MOST_PAIRED = 5
+MOST_DRAWS, MOST_RUNS = 2000, 1000
+PAIR_MARGINS = 0.95, 0.6, 0.2, 0.45  # In inches: left, bottom, right and top.
 MOST_LABELS = 8  # Of a parameter, that are written in its bar.
 
 
@@ -49,32 +51,39 @@ def ranges_figure(result: Result) -> Figure:
 def pairs_figure(result: Result) -> Figure | None:
     """Draws and designs, by pairs of the parameters that the target pins down most."""
     space = result.space
-    draws, designs = space.vectors(result.draws)[::2][:2000], space.vectors(result.designs)
+    draws, designs = space.vectors(result.draws)[::2][:MOST_DRAWS], space.vectors(result.designs)
     spread = _shares(result, draws if len(draws) else designs).std(0)
     numeric = [i for i in _varied(result) if not space.labels[space.names[i]]]
     shown = sorted(sorted(numeric, key=spread.__getitem__)[:MOST_PAIRED])
     if len(shown) < 2:
         return None
     runs = result.model.runs
-    layers = [(draws, "#8fb8e6", 4, "posterior draws"), (designs, ORANGE, 10, "designs")]
+    layers = [(draws, PALE_BLUE, 4, "other candidates"), (designs, ORANGE, 10, "designs")]
     if runs is not None:
-        layers.insert(0, (space.vectors(runs.designs.iloc[:1000]), GREY, 3, "training runs"))
+        layers.insert(0, (space.vectors(runs.designs.iloc[:MOST_RUNS]), GREY, 3, "training runs"))
     layers, side = [layer for layer in layers if len(layer[0])], len(shown) - 1
-    figure = Figure((max(2.2 * side, 6), max(2 * side, 4)), layout="constrained")
-    grid = figure.add_gridspec(side, side)
+    # Fitting so many axes to their labels would take longer than finding the designs.
+    figure = Figure(size := (max(2.2 * side, 6), max(2 * side, 4)))
+    left, bottom, right, top = np.divide(PAIR_MARGINS, size * 2)
+    grid = figure.add_gridspec(
+        side, side, left=left, bottom=bottom, right=1 - right, top=1 - top, wspace=0.1, hspace=0.1
+    )
     for row, column in np.transpose(np.tril_indices(side)).tolist():
         axes, pair = figure.add_subplot(grid[row, column]), (shown[column], shown[row + 1])
-        for points, colour, size, label in layers:
-            axes.scatter(points[:, pair[0]], points[:, pair[1]], size, colour, lw=0, label=label)
+        for vectors, colour, area, label in layers:
+            axes.scatter(vectors[:, pair[0]], vectors[:, pair[1]], area, colour, lw=0, label=label)
         x, y = (space.names[position] for position in pair)
         scales = ["log" if is_log(space.parameters[name]) else "linear" for name in (x, y)]
         axes.set(xlabel=plain(x), ylabel=plain(y), xscale=scales[0], yscale=scales[1])
-        axes.tick_params(labelsize=8)
+        for name, scale in zip("xy", scales, strict=True):
+            if scale == "linear":
+                axes.locator_params(name, nbins=4)
+        axes.tick_params(which="both", labelsize=8)
         axes.label_outer()
         tidy(axes)
     figure.legend(
         *axes.get_legend_handles_labels(),
-        loc="outside upper right",
+        loc="upper right",
         frameon=False,
         markerscale=2.5,
         ncols=3,

@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 
 BLUE, ORANGE, GREEN, GREY, INK = "#1f5fa8", "#d9730d", "#2f8f5b", "#b4bcc6", "#1c2430"
-BAND, EDGE = "#faecc0", "#8a6d1a"
+PALE_BLUE, BAND, EDGE = "#8fb8e6", "#faecc0", "#8a6d1a"
 
 
 def plain(name: str, longest: int = 28) -> str:

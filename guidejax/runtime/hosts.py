@@ -94,13 +94,13 @@ def _announce(signature: int, size: int) -> np.ndarray:
     stay_together()
     if _meetings.are_over:
         raise RuntimeError("The processes are no longer in step, so they can share no more work.")
-    _, sizes = said = _meetings.meet(signature, size)
+    _, sizes = announced = _meetings.meet(signature, size)
     if size != _FAILED and (sizes == _LEAVING).any():
         raise InputError(
             f"Process {sizes.argmin()} ended without making this call. If it failed, its own "
             "output says why."
         )
-    return said
+    return announced
 
 
 class _Meetings:
@@ -126,9 +126,11 @@ class _Meetings:
             time.sleep(min(_WAIT_SHARE * (time.monotonic() - start), _LONGEST_NAP))
         # All have come to this meeting, and so have read the notes of the last.
         store.key_value_delete(f"guidejax/{self.count - 1}/{own}")
-        said = np.array(sorted([int(word) for word in note.split()] for _, note in notes)).T[1:]
-        self.are_over = bool((said[1] == _LEAVING).any())
-        return said
+        announced = np.array(sorted([int(word) for word in note.split()] for _, note in notes)).T[
+            1:
+        ]
+        self.are_over = bool((announced[1] == _LEAVING).any())
+        return announced
 
 
 _meetings = _Meetings()

@@ -22,7 +22,10 @@ from guidejax.sampling.metropolis import metropolis, redraw
 
 SEGMENT = 25  # Draws between two updates of the progress bar.
 ACCELERATOR_CHAINS = 16  # For each one on a CPU. Fewer would leave the device idle.
-WALL = 0.06  # The softness of a constraint under gradients, as a share of its range.
+FIRST_STEP_SIZE = 0.1  # From which a gradient sampler starts to adapt.
+WALL_WIDTH = 0.06  # The softness of a constraint under gradients, as a share of its range.
+STEEPEST_WALL = 3.0  # In those widths. Farther out its slope stays the same, so no path diverges.
+HELD_VARIANCE = 3.0  # About that of the prior, so held coordinates need no step size of their own.
 
 Positions = Float[Array, "chains d"]
 LogDensity = Callable[[Float[Array, " d"]], Float[Array, ""]]
@@ -122,9 +125,11 @@ class GradientChains(Chains):
             state, info = self.kernel(softened(density, before), tuning).step(moving, state)
             if density.stepped.any():
                 moved = jnp.where(density.discrete, before, state.position)
-                luck = jax.random.uniform(choosing, (2,), moved.dtype)
-                proposal = redraw(luck, moved, density.stepped)
-                point, _ = metropolis(accepting, density.point(moved), proposal, density, _soft)
+                uniforms = jax.random.uniform(choosing, (2,), moved.dtype)
+                proposal = redraw(uniforms, moved, density.stepped)
+                point, _ = metropolis(
+                    accepting, density.point(moved), proposal, density, _soft_log_density
+                )
                 state = start(point.position, restarting)
             return state, (state.position, info.is_divergent)
 
@@ -138,13 +143,13 @@ def softened(density: Density, held: Float[Array, " d"]) -> LogDensity:
     """The density with soft constraints, and its discrete coordinates held at those of `held`."""
 
     def log_density(position: Array) -> Array:
-        value = _soft(density.point(jnp.where(density.discrete, held, position)))
+        value = _soft_log_density(density.point(jnp.where(density.discrete, held, position)))
         # The held coordinates drift harmlessly on a density of their own, and are then put back.
-        return value - (density.discrete * position**2).sum() / 6
+        return value - (density.discrete * position**2).sum() / (2 * HELD_VARIANCE)
 
     return log_density
 
 
-def _soft(point: Point) -> Float[Array, ""]:
-    wall = optax.huber_loss(point.violation / WALL, delta=3.0)
+def _soft_log_density(point: Point) -> Float[Array, ""]:
+    wall = optax.huber_loss(point.violation / WALL_WIDTH, delta=STEEPEST_WALL)
     return point.log_prior + point.log_likelihood - wall

@@ -40,10 +40,11 @@ def _correlation_time(correlations: Float[np.ndarray, "lags d"]) -> Float[np.nda
     return 1 + 2 * (correlations[1] + np.minimum.accumulate(pairs.clip(0), axis=0).sum(0))
 
 
-def complaints(r_hat: float, ess: float, divergences: int, draws: int) -> list[str]:
+def signs_of_trouble(r_hat: float, ess: float, divergences: int, draws: int) -> list[str]:
+    """The signs of poor sampling, in words."""
     findings = {
-        f"R-hat is {r_hat:.2f}": r_hat > MAX_R_HAT,
-        f"the effective sample size is {ess:.0f}": ess < LEAST_ESS,
+        f"its chains disagree, with an R-hat of {r_hat:.2f}": r_hat > MAX_R_HAT,
+        f"its draws are worth only {ess:.0f} independent ones": ess < LEAST_ESS,
         f"{divergences} of {draws} steps diverged": divergences > MAX_DIVERGENT * draws,
     }
     return [text for text, poor in findings.items() if poor]

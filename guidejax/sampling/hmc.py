@@ -11,7 +11,16 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from guidejax.errors import require_count
 from guidejax.sampling.base import Density
-from guidejax.sampling.chains import GradientChains, LogDensity, Positions, softened
+from guidejax.sampling.chains import (
+    FIRST_STEP_SIZE,
+    GradientChains,
+    LogDensity,
+    Positions,
+    softened,
+)
+
+LEARNING_RATE = 0.1  # Of the trajectory's length.
+MASS_WINDOW = 0.25  # The last share of the warm-up, from which the mass is estimated.
 
 
 class HMC(GradientChains):
@@ -41,10 +50,12 @@ class HMC(GradientChains):
             len(positions),
             max_leapfrog_steps=self.leapfrogs,
             mass_matrix_estimation="diagonal",
-            mass_matrix_window_fraction=0.25,
+            mass_matrix_window_fraction=MASS_WINDOW,
             adaptation_info_fn=get_filter_adapt_info_fn(),
         )
-        (states, tuned), _ = adaptation.run(key, positions, 0.1, optax.adam(0.1), self.warmup)
+        (states, tuned), _ = adaptation.run(
+            key, positions, FIRST_STEP_SIZE, optax.adam(LEARNING_RATE), self.warmup
+        )
         length = jnp.clip(tuned["integration_steps_params"][0], 1, self.leapfrogs)
         tuning = tuned["step_size"], tuned["inverse_mass_matrix"], length
         each = jax.tree.map(lambda leaf: jnp.repeat(leaf[None], len(positions), axis=0), tuning)

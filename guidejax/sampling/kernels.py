@@ -27,13 +27,13 @@ from guidejax.sampling.mixture import Mixture
 NORMAL_MIXTURE, CUBE_MIXTURE, LEVEL_SET = range(3)
 
 JITTER = 2.0  # Each particle's step is the kernel's, times up to this factor or its inverse.
-GUIDE_POINTS = 128
+GUIDE_PARTICLES = 128
 # Measured on a CPU, in the unit of `operations`: a proposal from a mixture, the algebra of one step
 # along a level set, and one derivative of the residuals as a share of their own cost.
 MIXTURE_COST, STEP_COST, DERIVATIVE_COST = 40_000, 60_000, 0.8
 
 
-class Settings(NamedTuple):
+class Step(NamedTuple):
     """One step of the population: its number, its kernel and that kernel's tuning."""
 
     count: Int[Any, ""]
@@ -75,7 +75,9 @@ def _has_level_sets(density: Density) -> bool:
 def density_operations(density: Density) -> tuple[float, float, int]:
     """Those of one likelihood and of its residuals, in a batch; and how many residuals it has."""
     entry = entry_for_trace(_count_operations, density)
-    return tuple(json.loads(memoised(entry, lambda: json.dumps(_count_operations(density)).encode())))
+    return tuple(
+        json.loads(memoised(entry, lambda: json.dumps(_count_operations(density)).encode()))
+    )
 
 
 def _count_operations(density: Density) -> tuple[float, float, int]:
@@ -90,42 +92,42 @@ def propose(
     key: PRNGKeyArray,
     positions: Float[Any, "n d"],
     density: Density,
-    settings: Settings,
+    step: Step,
     allowance: Float[Any, ""],
 ) -> Trial:
-    """A proposal for each particle, from the kernel that the settings name."""
-    by_mixture = partial(_mixture_trial, key, positions, density, settings)
+    """A proposal for each particle, from the kernel that the step names."""
+    by_mixture = partial(_mixture_trial, key, positions, density, step)
     if not _has_level_sets(density):
         return by_mixture()
-    by_level_set = partial(_level_set_trial, key, positions, density, settings, allowance)
-    return either(settings.kernel == LEVEL_SET, by_level_set, by_mixture)
+    by_level_set = partial(_level_set_trial, key, positions, density, step, allowance)
+    return either(step.kernel == LEVEL_SET, by_level_set, by_mixture)
 
 
 def _mixture_trial(
-    key: PRNGKeyArray, positions: Float[Any, "n d"], density: Density, settings: Settings
+    key: PRNGKeyArray, positions: Float[Any, "n d"], density: Density, step: Step
 ) -> Trial:
     """Proposals from a mixture, in the kernel's coordinates, and Gibbs moves of discrete ones."""
-    xp, (count, size), in_cube = numerics(), positions.shape, settings.kernel == CUBE_MIXTURE
-    points = either(in_cube, lambda: to_cube(positions), lambda: to_normal(positions))
-    luck = uniform(key, settings.count, (count, size + 5 + 3))
-    for_noise, for_choices, for_gibbs = xp.split(luck, [size, size + 5], axis=1)
-    seeds, coin, jitter, component, verdict = for_choices.T
+    xp, (count, size), in_cube = numerics(), positions.shape, step.kernel == CUBE_MIXTURE
+    mapped = either(in_cube, lambda: to_cube(positions), lambda: to_normal(positions))
+    uniforms = uniform(key, step.count, (count, size + 5 + 3))
+    for_noise, for_choices, for_gibbs = xp.split(uniforms, [size, size + 5], axis=1)
+    seeds, for_fresh, jitter, component, for_test = for_choices.T
     noise = special().ndtri(for_noise)
-    fresh, jitter = coin < settings.fresh_share, 2 * jitter - 1
-    step_size = xp.minimum(settings.step_size * JITTER**jitter, 1)
+    fresh, jitter = for_fresh < step.fresh_share, 2 * jitter - 1
+    step_size = xp.minimum(step.step_size * JITTER**jitter, 1)
     # Each half's mixture is fitted to the other half. Fitted to itself, it would drift.
     halves = jax.tree.map(
         lambda leaf: leaf.reshape(2, -1, *leaf.shape[1:]),
-        (seeds, points, step_size, fresh, component, noise),
+        (seeds, mapped, step_size, fresh, component, noise),
     )
     moved, asymmetry = for_each(_propose_from_fit, (halves[1][::-1], *halves))
     moved, asymmetry = moved.reshape(count, size), asymmetry.ravel()
     # Outside the cube this is NaN, which is never accepted.
     free = either(in_cube, lambda: from_cube(moved), lambda: from_normal(moved))
     asymmetry += flat_log_prior(positions) - flat_log_prior(free)
-    asymmetry += xp.where(in_cube, 0, (points**2 - moved**2).sum(1) / 2)
+    asymmetry += xp.where(in_cube, 0, (mapped**2 - moved**2).sum(1) / 2)
     (free, asymmetry), kept = or_redraw(for_gibbs, positions, (free, asymmetry), density.stepped)
-    return Trial(free, xp.log(verdict) - asymmetry, jitter, kept & ~fresh, kept & fresh)
+    return Trial(free, xp.log(for_test) - asymmetry, jitter, kept & ~fresh, kept & fresh)
 
 
 def _propose_from_fit(half: tuple[Any, ...]) -> Proposal:
@@ -137,13 +139,13 @@ def _level_set_trial(
     key: PRNGKeyArray,
     positions: Float[Any, "n d"],
     density: Density,
-    settings: Settings,
+    step: Step,
     allowance: Float[Any, ""],
 ) -> Trial:
     """Paths along the level sets, under a guide that is fitted to a few of the particles."""
-    few = positions[:: max(len(positions) // GUIDE_POINTS, 1)]
+    few = positions[:: max(len(positions) // GUIDE_PARTICLES, 1)]
     guide = level_set.Guide.fit(few, density.linearised(few))
-    shared = density, guide, settings, numerics().asarray(allowance, positions.dtype)
+    shared = density, guide, step, numerics().asarray(allowance, positions.dtype)
     return batch_map(_path, positions, *shared, chunk=CHUNK, key=key)
 
 
@@ -152,12 +154,12 @@ def _path(
     key: PRNGKeyArray,
     density: Density,
     guide: level_set.Guide,
-    settings: Settings,
+    step: Step,
     allowance: Float[Array, ""],
 ) -> Trial:
-    choosing, proposing = jax.random.split(jax.random.fold_in(key, settings.count))
-    jitter, verdict = jax.random.uniform(choosing, (2,), position.dtype)
+    choosing, proposing = jax.random.split(jax.random.fold_in(key, step.count))
+    jitter, for_test = jax.random.uniform(choosing, (2,), position.dtype)
     jitter = 2 * jitter - 1
-    step_size = settings.step_size * JITTER**jitter
+    step_size = step.step_size * JITTER**jitter
     moved, asymmetry = level_set.propose(proposing, position, density, guide, step_size, allowance)
-    return Trial(moved, jnp.log(verdict) - asymmetry, jitter, jnp.array(True), jnp.array(False))
+    return Trial(moved, jnp.log(for_test) - asymmetry, jitter, jnp.array(True), jnp.array(False))

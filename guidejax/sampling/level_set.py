@@ -18,18 +18,19 @@ volume and the whole is reversible, so a Metropolis test at the end makes the mo
 The likelihood itself is computed only for that test, and is never differentiated.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from guidejax.runtime.control import numerics
 from guidejax.runtime.linear import eigh, orthonormal
-from guidejax.sampling.base import Density, Linearised
+from guidejax.sampling.base import Density, Linearised, Point
 from guidejax.sampling.coordinates import flat_log_prior, from_normal, stretch, to_normal
-from guidejax.sampling.metropolis import Proposal
+from guidejax.sampling.metropolis import Proposal, metropolis
 
 STEPS = 8  # Even, because the error that curvature causes changes sign at each step.
 MOST_DIRECTIONS = 12
@@ -77,6 +78,32 @@ class Guide(NamedTuple):
 def directions(residuals: int, dimension: int) -> int:
     """How many entries a guide has."""
     return min(residuals, dimension, MOST_DIRECTIONS)
+
+
+class Info(NamedTuple):
+    is_accepted: Bool[Array, ""]
+
+
+def init(position: Float[Array, " d"], density: Density) -> Point:
+    """The state of a chain at this position."""
+    return density.point(position)
+
+
+def build_kernel() -> Callable[..., tuple[Point, Info]]:
+    """The move for one chain, in the shape of BlackJAX's kernels.
+
+    `SMC` calls `propose` itself, so as to score a whole population's proposals in one batch.
+    """
+
+    def kernel(
+        key: PRNGKeyArray, state: Point, density: Density, guide: Guide, step_size: Any
+    ) -> tuple[Point, Info]:
+        proposing, accepting = jax.random.split(key)
+        proposal = propose(proposing, state.position, density, guide, step_size)
+        state, is_accepted = metropolis(accepting, state, proposal, density)
+        return state, Info(is_accepted)
+
+    return kernel
 
 
 def propose(

@@ -11,7 +11,7 @@ from guidejax.runtime.control import numerics, where_rows
 from guidejax.sampling.base import Density, Point
 from guidejax.sampling.coordinates import flat_log_prior, from_cube
 
-GIBBS_SHARE = 0.3
+GIBBS_SHARE = 0.3  # Of the proposals, where there are stepped coordinates.
 
 # A position, and log q(back) − log q(there).
 Proposal = tuple[Float[Any, "*n d"], Float[Any, "*n"]]
@@ -38,21 +38,26 @@ def metropolis(
     return state.position[0], info.is_accepted
 
 
-def redraw(luck: Float[Any, "*n 2"], position: Float[Any, "*n d"], stepped: np.ndarray) -> Proposal:
+def redraw(
+    uniforms: Float[Any, "*n 2"], position: Float[Any, "*n d"], stepped: np.ndarray
+) -> Proposal:
     """Metropolis within Gibbs: propose one stepped coordinate afresh, from the flat prior.
 
-    The uniform numbers in `luck` choose the coordinate and its value.
+    The `uniforms` choose the coordinate and its value.
     """
-    chosen = stepped & (stepped.cumsum() - 1 == (luck[..., :1] * stepped.sum()).astype(int))
-    moved = numerics().where(chosen, from_cube(luck[..., 1:]), position)
+    chosen = stepped & (stepped.cumsum() - 1 == (uniforms[..., :1] * stepped.sum()).astype(int))
+    moved = numerics().where(chosen, from_cube(uniforms[..., 1:]), position)
     return moved, flat_log_prior(position) - flat_log_prior(moved)
 
 
 def or_redraw(
-    luck: Float[Any, "*n 3"], position: Float[Any, "*n d"], proposal: Proposal, stepped: np.ndarray
+    uniforms: Float[Any, "*n 3"],
+    position: Float[Any, "*n d"],
+    proposal: Proposal,
+    stepped: np.ndarray,
 ) -> tuple[Proposal, Bool[Any, "*n"]]:
     """Now and then put a Gibbs move in the proposal's place, and say whether it was kept."""
     if not stepped.any():
         return proposal, np.True_
-    kept = luck[..., 2] > GIBBS_SHARE
-    return where_rows(kept, proposal, redraw(luck[..., :2], position, stepped)), kept
+    kept = uniforms[..., 2] > GIBBS_SHARE
+    return where_rows(kept, proposal, redraw(uniforms[..., :2], position, stepped)), kept

@@ -10,7 +10,15 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from guidejax.errors import require_count
 from guidejax.sampling.base import Density
-from guidejax.sampling.chains import GradientChains, LogDensity, Positions, softened
+from guidejax.sampling.chains import (
+    FIRST_STEP_SIZE,
+    GradientChains,
+    LogDensity,
+    Positions,
+    softened,
+)
+
+TARGET_ACCEPTANCE_RATE = 0.75
 
 
 class NUTS(GradientChains):
@@ -37,8 +45,8 @@ class NUTS(GradientChains):
             adaptation = blackjax.window_adaptation(
                 blackjax.nuts,
                 softened(density, start),
-                initial_step_size=0.1,
-                target_acceptance_rate=0.75,
+                initial_step_size=FIRST_STEP_SIZE,
+                target_acceptance_rate=TARGET_ACCEPTANCE_RATE,
                 adaptation_info_fn=get_filter_adapt_info_fn(),
                 max_num_doublings=self.depth,
             )

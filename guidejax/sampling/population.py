@@ -14,19 +14,17 @@ from guidejax.runtime.control import numerics, where_rows, while_loop
 from guidejax.sampling import kernels
 from guidejax.sampling.base import Density, Point, float_type
 from guidejax.sampling.coordinates import to_cube
-from guidejax.sampling.kernels import JITTER, LEVEL_SET, Settings, Trial
+from guidejax.sampling.kernels import JITTER, LEVEL_SET, Step, Trial
 
 BEST_GAIN = 0.4  # What a kernel can be hoped to gain in a step.
 OPTIMISM = 1.1  # What an idle kernel's rate is multiplied by at each step, so that it is retried.
-# Particles that have moved so many times as far as the goal should need are penned in separate
+# Particles that have moved so many times as far as the goal should need are trapped in separate
 # regions, and more steps would not lower their correlation.
 PATIENCE = 2.0
-LEARNING_RATE = 3.0
-LEAST_ACCEPTANCE = (
-    0.1  # Below it a step shrinks, since so few moves cannot show which size is best.
-)
-FIRST_STEP_SIZES = 0.5, 0.5, 0.2
-FIRST_FRESH_SHARES = 0.5, 0.5, 0.0
+LEARNING_RATE = 3.0  # Of the logarithm of a step size.
+# Below this rate a step shrinks, since so few moves cannot show which size is best.
+LEAST_ACCEPTANCE = 0.1
+FIRST_STEP_SIZES, FIRST_FRESH_SHARES = (0.5, 0.5, 0.2), (0.5, 0.5, 0.0)  # By kernel.
 LEAST_STEP = 1e-5
 FRESH_SHARES = 0.05, 0.9  # The least and the most.
 LEAST_RATE = 1e-6  # Even a kernel that gained nothing is tried again in the end.
@@ -69,8 +67,9 @@ class Tuning(NamedTuple):
     @classmethod
     def first(cls, density: Density) -> "Tuning":
         xp = numerics()
-        first = [FIRST_STEP_SIZES, FIRST_FRESH_SHARES, [np.inf] * 3, kernels.costs(density)]
-        return cls._make([*xp.array(first, float_type()), xp.zeros(3, np.int32)])
+        costs = kernels.costs(density)
+        first = [FIRST_STEP_SIZES, FIRST_FRESH_SHARES, [np.inf] * len(costs), costs]
+        return cls._make([*xp.array(first, float_type()), xp.zeros(len(costs), np.int32)])
 
 
 class Moved(NamedTuple):
@@ -89,30 +88,34 @@ class _Moving(NamedTuple):
 
 
 def move(
-    key: PRNGKeyArray, points: Point, density: Density, tuning: Tuning, level: Level, goal: Goal
+    key: PRNGKeyArray, particles: Point, density: Density, tuning: Tuning, level: Level, goal: Goal
 ) -> Moved:
     """Take Metropolis steps that leave `level` invariant. Relatives must lie side by side."""
 
     def goes_on(state: _Moving) -> Bool[Any, ""]:
         # Free particles would be left with a correlation of about exp(−gained).
-        penned = state.gained > -PATIENCE * numerics().log(goal.correlation)
-        return (state.moved.correlation > goal.correlation) & (state.spent < goal.budget) & ~penned
+        is_trapped = state.gained > -PATIENCE * numerics().log(goal.correlation)
+        return (
+            (state.moved.correlation > goal.correlation) & (state.spent < goal.budget) & ~is_trapped
+        )
 
-    def step(state: _Moving) -> _Moving:
+    def advance(state: _Moving) -> _Moving:
         before, tuning, _ = state.moved
-        settings = _next_settings(tuning, state.needs_gibbs)
-        trial = kernels.propose(key, before.position, density, settings, level.allowance)
+        step = _next_step(tuning, state.needs_gibbs)
+        trial = kernels.propose(key, before.position, density, step, level.allowance)
         after, scored = _accept(before, trial, density, level)
-        cost = tuning.cost[settings.kernel] + scored
+        cost = tuning.cost[step.kernel] + scored
         gains = _gains(before, after)
-        tuning = _retuned(tuning, settings, trial, gains, cost)
+        tuning = _retuned(tuning, step, trial, gains, cost)
         # Only the mixtures' steps change discrete coordinates, so they get every other turn.
-        needs_gibbs = (settings.kernel == LEVEL_SET) & density.stepped.any()
-        moved = Moved(after, tuning, _correlation(points, after, level))
+        needs_gibbs = (step.kernel == LEVEL_SET) & density.stepped.any()
+        moved = Moved(after, tuning, _correlation(particles, after, level))
         return _Moving(moved, state.spent + cost, state.gained + gains.mean(), needs_gibbs)
 
     with jax.default_matmul_precision("highest"):
-        return while_loop(goes_on, step, _Moving(Moved(points, tuning, 1.0), 0.0, 0.0, False)).moved
+        return while_loop(
+            goes_on, advance, _Moving(Moved(particles, tuning, 1.0), 0.0, 0.0, False)
+        ).moved
 
 
 def preferred_kernel(tuning: Tuning, needs_gibbs: Bool[Any, ""] = False) -> Int[Any, ""]:
@@ -122,11 +125,9 @@ def preferred_kernel(tuning: Tuning, needs_gibbs: Bool[Any, ""] = False) -> Int[
     return xp.where(barred, 0, xp.minimum(tuning.rate, BEST_GAIN / tuning.cost)).argmax()
 
 
-def _next_settings(tuning: Tuning, needs_gibbs: Bool[Any, ""]) -> Settings:
+def _next_step(tuning: Tuning, needs_gibbs: Bool[Any, ""]) -> Step:
     kernel = preferred_kernel(tuning, needs_gibbs)
-    return Settings(
-        tuning.steps.sum(), kernel, tuning.step_size[kernel], tuning.fresh_share[kernel]
-    )
+    return Step(tuning.steps.sum(), kernel, tuning.step_size[kernel], tuning.fresh_share[kernel])
 
 
 def _accept(now: Point, trial: Trial, density: Density, level: Level) -> tuple[Point, Any]:
@@ -138,18 +139,21 @@ def _accept(now: Point, trial: Trial, density: Density, level: Level) -> tuple[P
         within = (violation <= level.allowance) & (log_likelihood >= level.floor)
         return within & (rise > trial.threshold)
 
-    hopeful = passes(density.highest_log_likelihood)
-    proposed = density.points(trial.position, only=hopeful)
-    return where_rows(hopeful & passes(proposed.log_likelihood), proposed, now), hopeful.mean()
+    might_pass = passes(density.highest_log_likelihood)
+    proposed = density.points(trial.position, only=might_pass)
+    return where_rows(
+        might_pass & passes(proposed.log_likelihood), proposed, now
+    ), might_pass.mean()
 
 
 def _gains(before: Point, after: Point) -> Float[Any, " n"]:
+    """Each particle's squared move, as a share of the mean between two independent ones."""
     old, new = to_cube(before.position), to_cube(after.position)
     return (new - old) ** 2 @ (1 / (old.var(0) + new.var(0) + TINY)) / old.shape[1]
 
 
 def _retuned(
-    tuning: Tuning, settings: Settings, trial: Trial, gains: Float[Any, " n"], cost: Any
+    tuning: Tuning, step: Step, trial: Trial, gains: Float[Any, " n"], cost: Any
 ) -> Tuning:
     """Shift the kernel's step size, and its share of fresh draws, toward what gained more."""
     xp = numerics()
@@ -160,10 +164,10 @@ def _retuned(
     shift = mean(trial.jitter, gains * trial.local)
     shortfall = (mean(gains > 0, trial.local) / LEAST_ACCEPTANCE - 1) / 2
     shift = xp.where(shortfall < 0, xp.minimum(shift, shortfall), shift)
-    step_size = xp.clip(settings.step_size * JITTER ** (LEARNING_RATE * shift), LEAST_STEP, 1)
+    step_size = xp.clip(step.step_size * JITTER ** (LEARNING_RATE * shift), LEAST_STEP, 1)
     local, fresh = mean(gains, trial.local), mean(gains, trial.fresh)
     fresh_share = xp.clip(fresh**2 / (fresh**2 + local**2 + TINY), *FRESH_SHARES)
-    used = xp.arange(len(tuning.steps)) == settings.kernel
+    used = xp.arange(len(tuning.steps)) == step.kernel
     return Tuning(
         xp.where(used, step_size, tuning.step_size).astype(gains.dtype),
         xp.where(used, fresh_share, tuning.fresh_share).astype(gains.dtype),
@@ -181,11 +185,13 @@ def _correlation(before: Point, after: Point, level: Level) -> Float[Any, ""]:
         first, second = first - first.mean(0), second - second.mean(0)
         return (first * second).mean(0) / (first.std(0) * second.std(0) + TINY)
 
-    def depth(points: Point) -> Any:
+    def log_deficit(particles: Point) -> Any:
         # The logarithm keeps a few very unlikely particles from deciding.
-        values = level.power * points.log_likelihood
+        values = level.power * particles.log_likelihood
         return xp.log1p(values.max() - values)
 
     positions = correlations(to_cube(before.position), to_cube(after.position))
     stuck = (before.position == after.position).all(1).mean()
-    return xp.array([positions.mean(), correlations(depth(before), depth(after)), stuck]).max()
+    return xp.array(
+        [positions.mean(), correlations(log_deficit(before), log_deficit(after)), stuck]
+    ).max()

@@ -11,8 +11,13 @@ from guidejax.sampling.base import Density, Point
 from guidejax.sampling.chains import Chains, Positions
 from guidejax.sampling.metropolis import metropolis, or_redraw
 
-WINDOWS = 8
+WINDOWS = 8  # The warm-up estimates the covariance so many times.
 ACCEPTANCE = 0.25
+LEARNING_RATE = 0.2  # Of the logarithm of the scale.
+FIRST_SCALE, GAUSSIAN_SCALE = 0.3, 2.38  # Times 1 / √d.
+CARRIED_OVER = (
+    0.1  # The share of the last proposal's covariance that keeps the next from collapsing.
+)
 
 
 class RandomWalk(Chains):
@@ -43,23 +48,34 @@ class RandomWalk(Chains):
 
         def window(state: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Array]:
             def walk(walkers: PyTree, keys: PRNGKeyArray) -> tuple[PyTree, Array]:
-                points, scale = walkers
+                particles, scale = walkers
                 step = jax.vmap(_step, (None, 0, None, 0))
-                points, surplus = step(density, points, scale * shape, keys)
-                return (points, scale * jnp.exp(0.2 * surplus.mean())), points.position
+                particles, excess_acceptance = step(density, particles, scale * shape, keys)
+                return (
+                    particles,
+                    scale * jnp.exp(LEARNING_RATE * excess_acceptance.mean()),
+                ), particles.position
 
-            points, scale, shape = state
+            particles, scale, shape = state
             keys = jax.random.split(key, (steps, chains))
-            (points, scale), path = jax.lax.scan(walk, (points, scale), keys)
+            (particles, scale), path = jax.lax.scan(walk, (particles, scale), keys)
             # Each chain about its own mean: they may sit in separate regions.
             centred = (path - path.mean(0)).reshape(-1, size)
             covariance = centred.T @ centred / len(centred)
-            covariance += 0.1 * (scale * shape) @ (scale * shape).T + 1e-12 * jnp.eye(size)
-            return (points, jnp.array(2.38 / size**0.5), _root(covariance)), scale * shape
+            covariance += CARRIED_OVER * (scale * shape) @ (scale * shape).T + 1e-12 * jnp.eye(size)
+            return (
+                particles,
+                jnp.array(GAUSSIAN_SCALE / size**0.5),
+                _root(covariance),
+            ), scale * shape
 
-        start = jax.vmap(density.point)(positions), jnp.array(0.3 / size**0.5), jnp.eye(size)
-        (points, *_), roots = jax.lax.scan(window, start, jax.random.split(key, WINDOWS))
-        return points.position, jnp.broadcast_to(roots[-1], (chains, size, size))
+        start = (
+            jax.vmap(density.point)(positions),
+            jnp.array(FIRST_SCALE / size**0.5),
+            jnp.eye(size),
+        )
+        (particles, *_), roots = jax.lax.scan(window, start, jax.random.split(key, WINDOWS))
+        return particles.position, jnp.broadcast_to(roots[-1], (chains, size, size))
 
     def run(
         self, density: Density, position: Float[Array, " d"], tuning: PyTree, keys: PRNGKeyArray
@@ -79,8 +95,8 @@ def _step(
     noise, gibbs, accepting = jax.random.split(key, 3)
     kick = root @ jax.random.normal(noise, point.position.shape, root.dtype)
     proposal = point.position + kick, jnp.zeros((), root.dtype)
-    luck = jax.random.uniform(gibbs, (3,), root.dtype)
-    proposal, kept = or_redraw(luck, point.position, proposal, density.stepped)
+    uniforms = jax.random.uniform(gibbs, (3,), root.dtype)
+    proposal, kept = or_redraw(uniforms, point.position, proposal, density.stepped)
     point, accepted = metropolis(accepting, point, proposal, density)
     return point, kept * (accepted - ACCEPTANCE)
 

@@ -1,4 +1,8 @@
-"""Adaptive tempered sequential Monte Carlo."""
+"""Adaptive tempered sequential Monte Carlo.
+
+BlackJAX's SMC gives every particle a fixed number of moves, and scores every proposal. This one
+stops a stage once its particles have mixed, and skips the proposals that could not be accepted.
+"""
 
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,12 +18,12 @@ from guidejax.sampling.coordinates import to_cube
 from guidejax.sampling.kernels import LEVEL_SET, density_operations
 from guidejax.sampling.population import Goal, Level, Moved, Tuning, move, preferred_kernel
 
-CHAINS = 8
+CHAINS = 8  # The blocks of particles that are reported as chains.
 BLOCKS = 2 * CHAINS  # R-hat splits each chain in two.
 LEAST_RISE, BISECTIONS = 1e-20, 12  # Of the search for a stage's power, on a logarithmic scale.
 PARTICLES = 512, 2048  # The fewest and the most by default.
 STEP_OPERATIONS = 2e9  # What scoring all of them may cost: about a tenth of a second of one core.
-BASE_MOVES = 24
+BASE_MOVES = 24  # What a stage may spend by default, with one more for each dimension.
 STALLED = 0.999  # An allowance that shrinks by less has met a violation that no design avoids.
 RULED_OUT = -1e30  # A log-likelihood that stands in for −inf, which would make the weights NaN.
 LEAST_INSIDE = 0.2  # With a smaller share within the constraints, a stage first closes in on them.
@@ -80,19 +84,21 @@ class SMC(Sampler):
         # The starts are left out: unweighted, they would bias the regions' weights.
         drawing, key = split(key, 2)
         resampling, moving = split(key, 2)
-        particles = (self.particles or _particles_for(density)) // BLOCKS * BLOCKS
-        points = density.points(density.initial(drawing, particles))
-        moves = self.moves or BASE_MOVES + points.position.shape[1]
+        size = (self.particles or _default_size(density)) // BLOCKS * BLOCKS
+        particles = density.points(density.initial(drawing, size))
+        moves = self.moves or BASE_MOVES + particles.position.shape[1]
 
         def advance(stage: _Stage) -> _Stage:
-            points, tuning, _ = stage.moved
+            particles, tuning, _ = stage.moved
             pace, count = _pace(stage.moved), stage.count + 1
-            level, log_weights = _next_level(points, stage.level, pace.kept, count == self.stages)
-            points = points.take(_resample(log_weights, uniform(resampling, count, ())))
+            level, log_weights = _next_level(
+                particles, stage.level, pace.kept, count == self.stages
+            )
+            particles = particles.take(_resample(log_weights, uniform(resampling, count, ())))
             last = level.power == 1
             correlation = numerics().where(last, pace.last_correlation, pace.correlation)
             goal = Goal(correlation, budget=moves * (1 + last))
-            moved = move(moving, points, density, tuning, level, goal)
+            moved = move(moving, particles, density, tuning, level, goal)
             gained = special().logsumexp(log_weights) - np.log(len(log_weights))
             stalled = level.allowance > STALLED * stage.level.allowance
             return _Stage(moved, level, stage.log_evidence + gained, count, stalled)
@@ -100,10 +106,10 @@ class SMC(Sampler):
         def goes_on(stage: _Stage) -> Bool[Any, ""]:
             return (stage.level.power < 1) & (stage.count < self.stages) & ~stage.stalled
 
-        first = _Stage(Moved(points, Tuning.first(density), 0.0), Level(0.0, allowance=np.inf))
+        first = _Stage(Moved(particles, Tuning.first(density), 0.0), Level(0.0, allowance=np.inf))
         with progress("Sampling", None):
             end = while_loop(goes_on, advance, first)
-        points, tuning, correlation = end.moved
+        particles, tuning, correlation = end.moved
         statistics = {
             "stages": end.count,
             "log_evidence": end.log_evidence,
@@ -112,11 +118,11 @@ class SMC(Sampler):
             "level_set_moves": tuning.steps[LEVEL_SET],
         }
         # Relatives lie side by side, so blocks of particles stand in for independent chains.
-        chains = points.position.reshape(CHAINS, -1, points.position.shape[1])
-        return Draws(chains, 0, statistics, points)
+        chains = particles.position.reshape(CHAINS, -1, particles.position.shape[1])
+        return Draws(chains, 0, statistics, particles)
 
 
-def _particles_for(density: Density) -> int:
+def _default_size(density: Density) -> int:
     """The power of two nearest to what `STEP_OPERATIONS` pays for, within `PARTICLES`."""
     affordable = STEP_OPERATIONS / max(density_operations(density)[0], 1)
     return 2 ** round(np.log2(np.clip(affordable, *PARTICLES)))
@@ -136,7 +142,7 @@ def _pace(moved: Moved) -> Pace:
 
 
 def _next_level(
-    points: Point, level: Level, kept: Any, final: Any
+    particles: Point, level: Level, kept: Any, final: Any
 ) -> tuple[Level, Float[Any, " n"]]:
     """The next level, and the log weights that carry the particles to it.
 
@@ -144,12 +150,12 @@ def _next_level(
     power rises, by as much as leaves the share `kept` of them effective.
     """
     xp = numerics()
-    allowance = xp.sort(points.violation)[int(LEAST_INSIDE * len(points.violation))]
+    allowance = xp.sort(particles.violation)[int(LEAST_INSIDE * len(particles.violation))]
     # Where many particles tie at the last allowance, the next is the worst of the others.
-    better = xp.where(points.violation < level.allowance, points.violation, -1).max()
+    better = xp.where(particles.violation < level.allowance, particles.violation, -1).max()
     allowance = xp.where(better >= 0, xp.minimum(allowance, better), allowance)
-    inside = points.violation <= allowance
-    values = xp.where(inside, xp.fmax(points.log_likelihood, RULED_OUT), RULED_OUT)
+    inside = particles.violation <= allowance
+    values = xp.where(inside, xp.fmax(particles.log_likelihood, RULED_OUT), RULED_OUT)
     wanted = kept * (values > RULED_OUT).sum()
 
     def keeps_enough(rise: Any) -> Bool[Any, ""]:
@@ -169,8 +175,8 @@ def _next_level(
     return Level(power, allowance=allowance), log_weights
 
 
-def _resample(log_weights: Float[Any, " n"], luck: Float[Any, ""]) -> Int[Any, " n"]:
+def _resample(log_weights: Float[Any, " n"], offset: Float[Any, ""]) -> Int[Any, " n"]:
     """Systematic resampling, which leaves relatives side by side."""
     xp, count = numerics(), len(log_weights)
     totals = xp.exp(log_weights - log_weights.max()).cumsum()
-    return xp.searchsorted(totals / totals[-1], (xp.arange(count) + luck) / count)
+    return xp.searchsorted(totals / totals[-1], (xp.arange(count) + offset) / count)

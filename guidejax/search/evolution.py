@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-EDGE = 1e-5  # Off the cube's faces, where a bijection to free coordinates is infinite.
+from guidejax.search.pso import FACE_GAP
+
 LEADERS = 0.12  # The share of the population from which a member picks the one to follow.
-STEPS = 0.4, 0.9
-CROSSOVERS = 0.3, 0.9, 1.0
+STEP_RANGE = 0.4, 0.9  # Of the differential weight, F.
+CROSSOVERS = 0.3, 0.9, 1.0  # Each child takes one of these rates, CR.
 CHECK_EVERY = 8  # Generations.
 LEAST_PROGRESS = 0.003  # In cost, from one check to the next.
 INFEASIBLE = 1e6  # Added to the cost of a member that breaks a limit, so that any other beats it.
@@ -68,18 +69,18 @@ class Evolution:
         order = np.lexsort([rng.random(costs.shape), costs])
         leaders = order[np.arange(count), rng.integers(np.ceil(LEADERS * count), size=count)]
         differences = rng.permutation(parents) - rng.permutation(parents)
-        moved = parents + rng.uniform(*STEPS, (count, 1)) * (
+        moved = parents + rng.uniform(*STEP_RANGE, (count, 1)) * (
             parents[leaders] - parents + differences
         )
         chances = rng.random(parents.shape)
         crossed = chances <= np.maximum(rng.choice(CROSSOVERS, count), chances.min(1))[:, None]
         # Past a face, a child goes most of the way there, since the best often lies on one.
-        inside = moved.clip(EDGE, 1 - EDGE)
+        inside = moved.clip(FACE_GAP, 1 - FACE_GAP)
         moved = np.where(inside == moved, moved, inside + (parents - inside) * chances**2)
         return np.where(crossed, moved, parents)
 
 
-def limited(
+def penalised(
     costs: Float[np.ndarray, "*#n"], excess: Float[np.ndarray, "*#n"]
 ) -> Float[np.ndarray, "*n"]:
     """The costs where `excess` is not above 0. Elsewhere, less excess is all that counts."""
@@ -88,4 +89,5 @@ def limited(
 
 
 def _leading(costs: Float[np.ndarray, "members n"]) -> Float[np.ndarray, " members"]:
+    """The mean cost of the leaders."""
     return np.sort(costs)[:, : int(np.ceil(LEADERS * costs.shape[1]))].mean(1)

@@ -16,7 +16,7 @@ LEAST_DAMPING = 1e-6  # Single precision would lose a smaller one.
 LONGEST_STEP = 1.5  # In any coordinate. A longer one would strand it on a face of the cube.
 LEAST_PROGRESS = 0.02  # A descent has ended once a step takes a smaller share off its misfit.
 ENDED_SHARE = 0.75  # The slowest descents are not waited for.
-WALL = 0.003  # The violation of the constraints that counts as a residual of 1.
+UNIT_VIOLATION = 0.003  # The violation of the constraints that counts as a residual of 1.
 
 # For a batch of positions: the residuals, their Jacobians, the constraints' violation, which is 0
 # where they hold, and its gradient.
@@ -51,8 +51,8 @@ def gauss_newton(linearise: Linearise, starts: Float[Any, "n d"]) -> Float[Any, 
     def evaluate(positions: Float[Any, "n d"]) -> _Iterate:
         residuals, jacobian, violation, gradient = linearise(positions)
         # The extra 1 aims a step at the inside, where the violation alone would aim at the edge.
-        residuals = xp.column_stack([residuals, violation / WALL + (violation > 0)])
-        jacobian = xp.concatenate([jacobian, gradient[:, None] / WALL], axis=1)
+        residuals = xp.column_stack([residuals, violation / UNIT_VIOLATION + (violation > 0)])
+        jacobian = xp.concatenate([jacobian, gradient[:, None] / UNIT_VIOLATION], axis=1)
         return _Iterate(positions, residuals, jacobian, (residuals**2).sum(1), violation == 0)
 
     def goes_on(state: _Descents) -> Bool[Any, ""]:

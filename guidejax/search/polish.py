@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from guidejax.runtime.batching import batch_map
-from guidejax.search.pso import MARGIN
+from guidejax.search.pso import FACE_GAP
 
 Objective = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
@@ -37,7 +37,7 @@ def polish(
         maxiter=iterations,
         options={"maxfun": 3 * iterations},
     )
-    margin = np.full(starts.shape[1], MARGIN)
+    margin = np.full(starts.shape[1], FACE_GAP)
     runs = (solver.run(jnp.asarray(start), (margin, 1 - margin)) for start in starts)
     return np.array([run.params for run in runs])
 

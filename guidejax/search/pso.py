@@ -9,7 +9,7 @@ from guidejax.errors import require_count
 from guidejax.runtime.control import numerics
 from guidejax.runtime.seeds import uniform
 
-MARGIN = 1e-5  # Off the cube's faces, where a bijection to free coordinates is infinite.
+FACE_GAP = 1e-5  # Off the cube's faces, where a bijection to free coordinates is infinite.
 
 
 class Swarm(NamedTuple):
@@ -47,9 +47,9 @@ class PSO(eqx.Module):
     def start(self, positions: Float[Any, "n d"], values: Float[Any, " n"]) -> Swarm:
         """Deal scored points of the cube out to the swarms in turn."""
         best = positions.reshape(self.particles, self.swarms, -1).swapaxes(0, 1)
-        best = best.clip(MARGIN, 1 - MARGIN)
+        best = best.clip(FACE_GAP, 1 - FACE_GAP)
         velocity = (numerics().roll(best, 1, axis=1) - best) / 4
-        position = (best + velocity).clip(MARGIN, 1 - MARGIN)
+        position = (best + velocity).clip(FACE_GAP, 1 - FACE_GAP)
         return Swarm(position, velocity, best, values.reshape(self.particles, self.swarms).T, 0)
 
     def fly(self, swarm: Swarm, values: Float[Any, " n"], key: PRNGKeyArray) -> Swarm:
@@ -68,5 +68,5 @@ class PSO(eqx.Module):
             + self.cognitive * pulls[0] * (best - position)
             + self.social * pulls[1] * (leader - position)
         )
-        moved = (position + velocity).clip(MARGIN, 1 - MARGIN)
+        moved = (position + velocity).clip(FACE_GAP, 1 - FACE_GAP)
         return Swarm(moved, moved - position, best, best_value, swarm.iteration + 1)

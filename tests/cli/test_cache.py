@@ -2,7 +2,14 @@ import os
 import subprocess
 import sys
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from guidejax.cli import cache
+from guidejax.runtime import batching
+from guidejax.runtime.memo import stored_in
+from guidejax.sampling.base import Linearised
 
 PROGRAM = """
 from guidejax.cli.cache import compile_cache
@@ -42,3 +49,35 @@ def test_its_own_cache_keeps_the_latest_entries_within_the_limit(command, tmp_pa
     monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path)
     command("--help")
     assert sorted(path.name for path in folder.iterdir()) == ["b-cache", "d-cache"]
+
+
+TRACED = []
+
+
+def power(x, key, exponent, scale):
+    TRACED.append(exponent)
+    return Linearised(scale * x**exponent, jax.random.uniform(key), None, [jnp.sum(x)])
+
+
+def test_a_trace_is_replayed_only_for_the_same_constants_and_shapes(tmp_path):
+    def afresh(exponent, scale, width=2):
+        """As in a new process."""
+        batching._compile.cache_clear()
+        batching._on_chunk.cache_clear()
+        TRACED.clear()
+        items, key = np.full((3, width), 2.0), jax.random.key(0)
+        return batching.batch_map(power, items, exponent, np.float32(scale), chunk=2, key=key)
+
+    plain = afresh(2, 1)
+    with stored_in(tmp_path):
+        for traced in [2], []:
+            found = afresh(2, 1)
+            assert (TRACED, type(found)) == (traced, Linearised)
+            jax.tree.map(np.testing.assert_array_equal, found, plain)
+        assert (afresh(2, 5).residuals.max(), TRACED) == (20, [])
+        assert (afresh(3, 1).residuals.max(), TRACED) == (8, [3])
+        assert (afresh(2, 1, width=4).residuals.shape, TRACED) == ((3, 4), [2])
+        for entry in tmp_path.iterdir():
+            entry.write_bytes(entry.read_bytes()[:-9])
+        for traced in [2], []:
+            assert (afresh(2, 1).residuals.max(), TRACED) == (4, traced)

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import guidejax as gj
+from guidejax.cli.cluster import Cluster
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +60,14 @@ def test_the_names_of_rows_stay_text_and_inside_the_folder(command, target, tmp_
 def test_bad_input_is_refused_before_anything_is_written(command, tmp_path, arguments, cause):
     code, _, err = design(command, *arguments.split())
     assert (code, cause in err, (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_a_process_is_given_its_own_devices(monkeypatch):
+    calls = []
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **named: calls.append(named))
+    monkeypatch.setattr("guidejax.runtime.hosts.stay_together", lambda: None)
+    assert not Cluster("127.0.0.1:7777", 2, 1, "2,3").join()
+    assert calls[0]["local_device_ids"] == [2, 3]
 
 
 def test_force_never_writes_over_a_target(command, tmp_path):

@@ -6,11 +6,15 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from jax.scipy.special import ndtri
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy import special, stats
 from scipy.special import ndtr
 
 import guidejax as gj
+from guidejax.sampling import level_set
 from guidejax.sampling.base import Draws
+from guidejax.sampling.diagnostics import convergence
+from guidejax.sampling.level_set import Guide
 from guidejax.sampling.population import Goal, Level, Tuning, move
 
 SAMPLERS = [gj.SMC(), gj.RandomWalk(), gj.HMC(), gj.NUTS()]
@@ -131,6 +135,33 @@ def test_the_level_set_move_alone_keeps_a_constrained_one_sided_mixed_posterior(
         assert stats.ks_2samp(moved[:, column], exact[2048:, column]).pvalue > 0.001
 
 
+def test_the_level_set_kernel_runs_a_chain_as_blackjaxs_do():
+    posterior = gj.posterior(SKEWED, gj.Target.between([0.9], [1.0]), points=1)
+    starts = posterior.initial(jax.random.key(0), 64)
+    guide, kernel = Guide.fit(starts, posterior.linearised(starts)), level_set.build_kernel()
+
+    def chain(position, keys):
+        def step(state, key):
+            return kernel(key, state, posterior, guide, 0.3)
+
+        return jax.lax.scan(step, level_set.init(position, posterior), keys)[0].position
+
+    positions = posterior.initial(jax.random.key(1), 512)
+    ends = jax.jit(jax.vmap(chain))(positions, jax.random.split(jax.random.key(2), (512, 150)))
+    a, b = np.meshgrid(np.linspace(0, 2, 1001), np.linspace(0, 1, 501))
+    weights = likelihood(skewed(a, b), 0.9, 1.0) * np.exp(-1.5 * a) * (b < a)
+    exact = [np.average(values, weights=weights) for values in (a, b)]
+    np.testing.assert_allclose(posterior.vectors(ends).mean(0), exact, atol=0.03)
+
+
+@pytest.mark.parametrize("draws", [4, 41, 200])
+def test_r_hat_and_the_sample_size_are_numpyros(draws):
+    chains = np.random.default_rng(draws).normal(size=(4, draws, 3)).cumsum(1) / 9
+    halves = special.expit(np.concatenate(np.split(chains[:, : draws // 2 * 2], 2, axis=1)))
+    expected = gelman_rubin(halves).max(), max(effective_sample_size(halves).min(), 1)
+    assert convergence(chains) == pytest.approx(expected)
+
+
 def test_a_users_own_sampler_runs_and_poor_mixing_is_reported():
     class Stuck(gj.Sampler):
         def sample(self, density, starts, key):
@@ -138,4 +169,4 @@ def test_a_users_own_sampler_runs_and_poor_mixing_is_reported():
 
     result = gj.design(MIXED, gj.Target.between([0.1], [0.9]), 5, sampler=Stuck())
     assert result.found
-    assert "sampling was poor (R-hat" in result.message
+    assert "sampling was poor (its chains disagree" in result.message

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from guidejax.inverse.likelihood.correction import Correction, Rehearsal, fit_correction
+from guidejax.inverse.likelihood.correction import Correction, HeldMargins, fit_correction
 from guidejax.inverse.likelihood.joint import LEAST_DRAWS, Likelihood
 from guidejax.inverse.likelihood.noise import Dependence
 from guidejax.inverse.likelihood.outcome import Outcome, in_units
@@ -33,6 +33,7 @@ from guidejax.runtime.batching import batch_map
 SPARE_PLACES = 4  # Room for limits between points, so that most targets share compiled code.
 # In the features' standard deviations: how far apart two conditions share a surrogate's error.
 ERROR_LENGTH = 0.5
+RUNS_AT_ONCE = 32
 
 
 def assemble(model: Model, checklist: Checklist, search: Space, points: int) -> Likelihood:
@@ -69,6 +70,7 @@ def assemble(model: Model, checklist: Checklist, search: Space, points: int) -> 
 def _band_term(
     model: ResponseModel, limits: Limits, kept: Bool[np.ndarray, " k"], view: int
 ) -> BandTerm:
+    """A band on the `kept` points, standardised, and padded to a shape that many bands share."""
     count, room = len(limits.between.left), min(SPARE_PLACES, int(kept.sum()) - 1)
     places = room if count <= room else 1 << (count - 1).bit_length()
     edges = limits.at(kept).padded(places)
@@ -83,6 +85,7 @@ def _band_term(
 def _dependence(
     model: Model, used: list[int], views: Sequence[View], conditions: Conditions
 ) -> Dependence:
+    """How the errors go together, across the `used` responses and across the conditions."""
     sizes, across, count = [], [], len(conditions.bases)
     varied = np.setdiff1d(np.arange(len(model.space.names)), conditions.designed).tolist()
     for index, view in zip(used, views, strict=True):
@@ -110,6 +113,7 @@ def _calibrated(
     views: tuple[View, ...],
     dependence: Dependence,
 ) -> list[Term]:
+    """The terms, with each derived quantity's correction fitted to the held-out runs."""
     derived = {at: term for at, term in enumerate(terms) if isinstance(term, DerivedTerm)}
     if not derived:
         return terms
@@ -121,21 +125,24 @@ def _calibrated(
     one_condition = replace(dependence, across_conditions=np.ones((len(used), 2, 1, 1)))
     noise = jax.tree.map(lambda leaf: leaf[0, 0], one_condition.draws(1, LEAST_DRAWS, 0).errors)
     limits = tuple((term.formula, term.bound) for term in derived.values())
-    rehearsals = batch_map(_rehearse, runs, views, limits, noise, model.space.origin, chunk=32)
-    fitted = dict(zip(derived, map(fit_correction, rehearsals), strict=True))
+    margins = batch_map(
+        _held_margins, runs, views, limits, noise, model.space.origin, chunk=RUNS_AT_ONCE
+    )
+    fitted = dict(zip(derived, map(fit_correction, margins), strict=True))
     return [
         replace(derived[at], correction=fitted[at]) if at in derived else term
         for at, term in enumerate(terms)
     ]
 
 
-def _rehearse(
+def _held_margins(
     run: tuple[Float[Array, " D"], tuple[HeldResponse, ...] | None],
     views: tuple[Any, ...],
     limits: tuple[tuple[Formula, Array], ...],
     noise: tuple[Noise, ...],
     origin: Float[Array, " D"],
-) -> list[Rehearsal]:
+) -> list[HeldMargins]:
+    """Each limit's margin in one held-out run: as predicted, as drawn, and as it truly was."""
     offsets, held = run
     if held is None:
         forecasts = [view.forecast(offsets) for view in views]
@@ -143,16 +150,18 @@ def _rehearse(
     else:
         pairs = list(zip(views, held, strict=True))
         forecasts = [view.cut(view.forecaster.calibration(own.moments)) for view, own in pairs]
-        truths = [own.truth[np.array(view.points)] for view, own in pairs]
+        truths = [own.truth[np.array(view.indices)] for view, own in pairs]
     outcome = Outcome.of(views, forecasts, offsets, origin, noise)
     truth = in_units(views, outcome.predicted.parameters, [curve[None] for curve in truths])
     lacking = {view.name: jnp.isnan(curve).any() for view, curve in zip(views, truths, strict=True)}
 
-    def rehearsal(formula: Formula, bound: Array) -> Rehearsal:
+    def margins_of(formula: Formula, bound: Array) -> HeldMargins:
         drawn = jnp.broadcast_to(formula(outcome.drawn, bound), LEAST_DRAWS)
         # A place or a comparison can hide a NaN.
         unknown = jnp.array([False, *(lacking[name] for name in formula.reads)]).any()
         known = jnp.where(unknown, jnp.nan, formula(truth, bound))
-        return Rehearsal(formula(outcome.predicted, bound), drawn, known, outcome.remoteness[None])
+        return HeldMargins(
+            formula(outcome.predicted, bound), drawn, known, outcome.remoteness[None]
+        )
 
-    return [rehearsal(*limit) for limit in limits]
+    return [margins_of(*limit) for limit in limits]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from guidejax.inverse.likelihood.noise import Dependence, Draws
+from guidejax.inverse.likelihood.noise import Dependence, NoiseBlocks
 from guidejax.inverse.likelihood.outcome import Outcome, Sketch
 from guidejax.inverse.likelihood.runs import Conditions, Scatter
 from guidejax.inverse.likelihood.smoothing import log_mean_exp
@@ -29,8 +29,9 @@ SMOOTHING = 0.3  # With the fewest draws. It falls with the root of their number
 FINE_FROM = 256
 POINTS_A_PART = 4
 PART_POINTS = 64  # For a band of one made part.
-PARTS_AT_ONCE = 8
+PARTS_AT_ONCE, SCORED_AT_ONCE = 8, 8
 NO_FAILURES = 1e-4  # Where hardly a draw fails, the terms count as independent.
+ROOT_FLOOR = 1e-6  # Keeps the slope of a square root finite at 0.
 
 
 class Scores(NamedTuple):
@@ -57,13 +58,18 @@ class Likelihood(eqx.Module):
     dependence: Dependence | None
     owners: tuple[int, ...] = eqx.field(static=True)
     points: int = eqx.field(static=True, default=0)
-    draws: Draws | None = None
+    draws: NoiseBlocks | None = None
+
+    @property
+    def requirement_count(self) -> int:
+        return len(set(self.owners))
 
     def __call__(self, offsets: Float[Array, " d"]) -> Float[Array, ""]:
         """The log probability that a made part meets the whole spec. It is always finite."""
         return self._log_probabilities(offsets, np.ones((1, len(self.terms)), bool))[0]
 
     def scores(self, offsets: Float[Array, " d"]) -> Scores:
+        """The whole spec's log probability, with each requirement's part in it."""
         own = np.unique(self.owners)[:, None] == np.array(self.owners)
         groups = np.vstack([np.ones(len(self.terms), bool), own, ~own])
         whole, alone, others = jnp.split(
@@ -78,13 +84,13 @@ class Likelihood(eqx.Module):
             return jnp.stack([term.shortfall(outcome) for term in self.terms])
 
         by_term = self._each_run(of_run, self.conditions.runs(offsets), self._block(0)).max(0)
-        return jax.ops.segment_max(by_term, np.array(self.owners), max(self.owners) + 1)
+        return jax.ops.segment_max(by_term, np.array(self.owners), self.requirement_count)
 
     def residuals(self, offsets: Float[Array, " d"]) -> Float[Array, " m"]:
         """Each bounded quantity's distance from where it is wanted, as drawn and as predicted."""
 
         def of_run(outcome: Outcome) -> Float[Array, " m"]:
-            failing = jnp.sqrt(1e-6 - 2 * _log_survival(outcome))
+            failing = jnp.sqrt(ROOT_FLOOR - 2 * _log_survival(outcome))
             return jnp.concatenate(
                 [*(term.residuals(outcome) for term in self.terms), failing[None]]
             )
@@ -100,21 +106,25 @@ class Likelihood(eqx.Module):
 
         `given` is how much each requirement gives for each design, in its own units.
         """
-        given = np.zeros((len(offsets), len(set(self.owners)))) if given is None else given
-        reporting = self.with_points(POINTS)
-        return batch_map(_scores, (offsets, given), reporting, chunk=8, label="Scoring")
+        given = np.zeros((len(offsets), self.requirement_count)) if given is None else given
+        return batch_map(
+            _scores, (offsets, given), self.as_reported(), chunk=SCORED_AT_ONCE, label="Scoring"
+        )
 
     def with_points(self, points: int) -> "Likelihood":
         """The same at another accuracy. It runs on the host."""
         if self.dependence is None or points == self.points:
             return replace(self, points=points)
-        values = sum(len(view.centre) for view in self.views) * len(self.conditions.bases)
-        most = min(MOST_DRAWS, DRAWS_A_POINT * points, MOST_DRAWN_VALUES // max(values, 1))
-        total = 1 << max(most * (points >= FINE_FROM), LEAST_DRAWS).bit_length() - 1
+        total = self._affordable_draws(points) if points >= FINE_FROM else LEAST_DRAWS
+        # Made parts take turns at several blocks of draws. Without them, there is one block.
         averaged = self.scatter is not None and points >= FINE_FROM
         count = LEAST_DRAWS if averaged else total
         few = 0 if self.scatter is None or averaged else len(self.scatter.sketch)
         return replace(self, points=points, draws=self.dependence.draws(total // count, count, few))
+
+    def as_reported(self) -> "Likelihood":
+        """At the accuracy of reported probabilities. Keep it, to spare drawing its noise anew."""
+        return self.with_points(POINTS)
 
     def without_scatter(self) -> "Likelihood":
         """That of a part which is made exactly as drawn."""
@@ -125,8 +135,15 @@ class Likelihood(eqx.Module):
         return replace(self, terms=tuple(term.widened(slack) for term in self.terms))
 
     def loosened(self, amounts: Float[Array, " requirements"]) -> "Likelihood":
+        """With each requirement's limits moved out by its amount, in its own units."""
         pairs = zip(self.terms, self.owners, strict=True)
         return replace(self, terms=tuple(term.loosened(amounts[owner]) for term, owner in pairs))
+
+    def _affordable_draws(self, points: int) -> int:
+        """A power of two, in step with the points, and fewer for long curves."""
+        values = sum(len(view.centre) for view in self.views) * len(self.conditions.bases)
+        most = min(MOST_DRAWS, DRAWS_A_POINT * points, MOST_DRAWN_VALUES // max(values, 1))
+        return 2 ** (max(most, LEAST_DRAWS).bit_length() - 1)
 
     def _log_probabilities(
         self, offsets: Float[Array, " d"], groups: Bool[np.ndarray, "groups terms"]
@@ -147,10 +164,11 @@ class Likelihood(eqx.Module):
     def _of_part(
         self,
         runs: Float[Array, "conditions D"],
-        draws: Draws | None,
+        draws: NoiseBlocks | None,
         groups: Bool[np.ndarray, "groups terms"],
         points: int,
     ) -> Float[Array, " groups"]:
+        """The same for one made part, whose run must end well at every condition."""
         total = LEAST_DRAWS if self.draws is None else np.prod(self.draws.weights.shape[:2])
         smoothing = 0.0 if self.points >= POINTS else SMOOTHING * float(LEAST_DRAWS / total) ** 0.5
 
@@ -159,15 +177,18 @@ class Likelihood(eqx.Module):
             return chances, _log_survival(outcome)
 
         chances, log_survival = self._each_run(of_run, runs, draws)
-        together = _together(chances, np.repeat(groups, len(runs), axis=1))
+        together = _log_joint_probability(chances, np.repeat(groups, len(runs), axis=1))
         value = together + log_survival.sum()
         return jnp.where(value > IMPOSSIBLE, value, IMPOSSIBLE)
 
-    def _block(self, index: Any) -> Draws | None:
+    def _block(self, index: Any) -> NoiseBlocks | None:
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self.draws)
 
     def _each_run(
-        self, function: Callable[[Outcome], Any], runs: Float[Array, "c D"], draws: Draws | None
+        self,
+        function: Callable[[Outcome], Any],
+        runs: Float[Array, "c D"],
+        draws: NoiseBlocks | None,
     ) -> Any:
         """The function's values at each of the conditions, stacked."""
 
@@ -184,7 +205,8 @@ class Likelihood(eqx.Module):
             alone = of_run(*jax.tree.map(lambda leaf: leaf[0], arguments))
             return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], alone)
 
-    def _sketch(self, run: Float[Array, " D"], draws: Draws | None) -> Sketch | None:
+    def _sketch(self, run: Float[Array, " D"], draws: NoiseBlocks | None) -> Sketch | None:
+        """A few made parts that stand for the scatter, unless it is averaged over in full."""
         if self.scatter is None or draws is None or not draws.weights.shape[-1]:
             return None
         origin = self.conditions.origin
@@ -192,7 +214,7 @@ class Likelihood(eqx.Module):
         return Sketch(made + origin, [jax.vmap(v.mean)(made) for v in self.views], draws.weights)
 
 
-def _together(
+def _log_joint_probability(
     chances: list[Chance], groups: Bool[np.ndarray, "groups m"]
 ) -> Float[Array, " groups"]:
     """The log probability that all of a group hold, from each term's own at each condition.

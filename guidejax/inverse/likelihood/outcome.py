@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from guidejax.gaussian.covariance import dot
+from guidejax.inverse.likelihood.smoothing import deviations
 from guidejax.inverse.likelihood.views import View
 from guidejax.model.forecast import Forecast, Noise
 from guidejax.problem.formulas import Inputs
@@ -59,7 +60,7 @@ class Outcome(NamedTuple):
             parameters = _gaussian_like(sketch.parameters, sketch.weights)
             means = [_gaussian_like(few, sketch.weights) for few in sketch.means]
             forecasts = [
-                forecast.widened(few.mean(0) - forecast.mean, _deviations(few))
+                forecast.widened(few.mean(0) - forecast.mean, _covariance_factor(few))
                 for forecast, few in zip(forecasts, sketch.means, strict=True)
             ]
         curves = list(map(jnp.add, means, errors)) if noise else means
@@ -71,17 +72,18 @@ class Outcome(NamedTuple):
 def in_units(
     views: Sequence[View], parameters: Float[Array, "*n D"], curves: Sequence[Float[Array, "*n k"]]
 ) -> Inputs:
+    """Standardised curves in the user's units, as a formula reads them."""
     pairs = zip(views, curves, strict=True)
     return Inputs(parameters, {view.name: view.in_units(curve) for view, curve in pairs})
 
 
-def _deviations(few: Float[Array, "few k"]) -> Float[Array, "few k"]:
+def _covariance_factor(few: Float[Array, "few k"]) -> Float[Array, "few k"]:
     """Rows whose products add up to the covariance. They are exactly 0 where nothing varies."""
-    apart = few - few[0]
-    return (apart - apart.mean(0)) / len(few) ** 0.5
+    return deviations(few.T).T / len(few) ** 0.5
 
 
 def _gaussian_like(
     few: Float[Array, "few k"], weights: Float[Array, "n few"]
 ) -> Float[Array, "n k"]:
-    return few[0] + (few - few[0]).mean(0) + dot(weights, _deviations(few))
+    """Gaussian draws with the mean and the covariance of these few rows."""
+    return few[0] + (few - few[0]).mean(0) + dot(weights, _covariance_factor(few))

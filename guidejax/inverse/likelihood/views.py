@@ -18,7 +18,7 @@ class View(eqx.Module):
     """Some points of one response.
 
     Attributes:
-        points: Their indices in the whole curve.
+        indices: Where they lie in the whole curve.
         x: Their places, or `None` for a number.
     """
 
@@ -26,7 +26,7 @@ class View(eqx.Module):
     centre: Float[Any, " k"]
     scale: Float[Any, " k"]
     knee: Float[Any, ""] | None
-    points: tuple[int, ...] = eqx.field(static=True)
+    indices: tuple[int, ...] = eqx.field(static=True)
     name: str = eqx.field(static=True)
     x: tuple[float, ...] | None = eqx.field(static=True)
 
@@ -48,10 +48,10 @@ class View(eqx.Module):
 
     def mean(self, offsets: Float[Array, " d"]) -> Float[Array, " k"]:
         """About the forecast's mean, at less cost."""
-        return self.forecaster.mean_at(offsets, np.array(self.points))
+        return self.forecaster.mean_at(offsets, np.array(self.indices))
 
     def cut(self, whole: Forecast) -> Forecast:
-        return whole if len(self.points) == len(whole.mean) else whole.at(np.array(self.points))
+        return whole if len(self.indices) == len(whole.mean) else whole.at(np.array(self.indices))
 
     def in_units(self, standardised: Float[Array, "*n k"]) -> Curve | Float[Array, "*n"]:
         values = expand(self.centre + self.scale * standardised, self.knee)
