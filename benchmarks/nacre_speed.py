@@ -22,7 +22,7 @@ from scipy.stats._qmvnt import _qmvn
 import guidejax as gj
 from benchmarks.harness import arguments, show
 from benchmarks.rivals import paper_recipe
-from benchmarks.rivals.samplers import RIVALS
+from benchmarks.rivals.samplers import RIVALS, at_its_best
 from benchmarks.sampling import effective_rate
 from guidejax import nacre
 from guidejax.runtime.batching import batch_map
@@ -137,7 +137,7 @@ def main(argv=None):
     parser.add_argument("--work", type=Path, help="keeps the paper's network")
     parser.add_argument("--rivals", nargs="*", choices=["recipe", "emcee", *RIVALS])
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--limit", type=float, default=600, help="CPU seconds for a rival")
+    parser.add_argument("--limit", type=float, default=60, help="CPU seconds for a rival")
     options, rows = parser.parse_args(argv), []
     quick, rivals = options.quick, ["recipe", "emcee"] if options.rivals is None else options.rivals
     if "recipe" in rivals:
@@ -158,8 +158,7 @@ def main(argv=None):
             row["SciPy's ms"] = 1e3 * cost
         for name in RIVALS.keys() & rivals:
             posterior = gj.posterior(model, target, points=sampler.points)
-            found, spent, _ = RIVALS[name](posterior, options.limit)
-            rates[name] = found / spent
+            rates[name] = at_its_best(name, posterior, options.limit)[0]
         rows.append(row | rates | {f"× {name}": ess / seconds / rates[name] for name in rates})
     show(rows)
 

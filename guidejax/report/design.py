@@ -120,7 +120,9 @@ def _record(result: Result) -> dict[str, Any]:
 def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
     # The verdict on a design comes first, where a wide table does not scroll it away.
     order = np.roll(np.arange(table.shape[1]), table.shape[1] - result.designs.shape[1])
-    shown = table.iloc[:MOST_ROWS, order] if result.found else result.closest
+    shown = (
+        _in_percent(result, table[:MOST_ROWS]).iloc[:, order] if result.found else result.closest
+    )
     with warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes; the tables show it right.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
@@ -139,6 +141,13 @@ def _page(result: Result, table: pd.DataFrame, check: Check | None) -> str:
     )
 
 
+def _in_percent(result: Result, table: pd.DataFrame) -> pd.DataFrame:
+    """The probabilities as words, since rounding them as numbers could claim certainty."""
+    names = {"probability", *result.requirements} - {*result.designs, *result.objectives}
+    names &= set(table)
+    return table.assign(**{name: table[name].map(percent) for name in names})
+
+
 def _cards(result: Result, check: Check | None) -> dict[str, str]:
     """The few numbers at the top of the page, under their labels."""
     cards = {"designs": f"{len(result.designs):,}"}
@@ -152,7 +161,7 @@ def _cards(result: Result, check: Check | None) -> dict[str, str]:
     if (runs := result.model.runs) is not None:
         reference = runs.designs[list(result.space.names)]
         variety = metrics.vendi_score(result.designs.iloc[:MOST_COMPARED], reference)
-        cards["as varied as so many unrelated designs"] = f"{variety:.1f}"
+        cards["unlike kinds of design among them"] = f"{variety:.1f}"
     return cards
 
 

@@ -42,8 +42,9 @@ def ranges_figure(result: Result) -> Figure:
     names = [plain(result.space.names[position]) for position in shown]
     axes.set_yticks(range(len(shown)), names)
     axes.set(xticks=[], ylim=(max(len(shown), 1) - 0.4, -0.6))
-    axes.margins(x=0.08)
+    axes.margins(x=0.12)
     axes.use_sticky_edges = False
+    axes.tick_params(left=False)
     axes.spines[:].set_visible(False)
     return figure
 

@@ -133,7 +133,7 @@ def _numbers(axes: Axes, response: Response, layers: list[Layer], checklist: Che
             axes.plot(designs, values[:, 0], "o", color=colour, ms=4, label=label)
     for *_, bound, _ in _stated_limits(checklist, response):
         axes.axhline(bound, color=EDGE, lw=2, label="limit")
-    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
 
 
 def _stated_limits(
