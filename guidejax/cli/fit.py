@@ -27,7 +27,7 @@ def fit(
     seed: shared.Seed = 0,
     force: shared.Force = False,
 ) -> None:
-    """Learn the responses of designs from runs. A reliability plot is written beside the model."""
+    """Learn the responses of designs from runs. A plot of its accuracy goes beside the model."""
     picture = output.parent / f"{output.stem}-reliability.png"
     check_files(output, picture, overwrite=force, inputs=runs_inputs(runs, layout))
     import guidejax as gj
@@ -37,6 +37,7 @@ def fit(
     data.space = edited(data.space, edits)
     data.space.sample(1)  # An empty space is refused before the training, not after it.
     typer.echo(describe_runs(data, data.space))
+    typer.echo("Fitting a model. This can take a few minutes.", err=True)
     model = gj.fit(data, surrogate.surrogate(), seed=seed)
     with atomic_files(output, picture) as (model_draft, picture_draft):
         model.save(model_draft)
@@ -46,6 +47,7 @@ def fit(
 
 
 def runs_inputs(runs: Path, layout: RunsFile, *others: Path) -> Inputs:
+    """The files that the runs may come from, which no output may overwrite."""
     from guidejax.readers.linked import SUFFIXES
 
     return Inputs(runs, layout.curves, *others, suffixes=SUFFIXES)

@@ -32,14 +32,14 @@ NARROWEST = 0.2  # Of the usual error.
 LEAST_ERROR = 1e-6  # Of the runs' largest spread.
 
 
-class Trials(NamedTuple):
+class PracticeBands(NamedTuple):
     """Standardised bands, each put to the design in `rows`."""
 
     rows: Int[np.ndarray, " m"]
     band: Band
 
-    def take(self, chosen: np.ndarray) -> "Trials":
-        return Trials(self.rows[chosen], Band(*(edge[chosen] for edge in self.band)))
+    def take(self, chosen: np.ndarray | slice) -> "PracticeBands":
+        return PracticeBands(self.rows[chosen], Band(*(edge[chosen] for edge in self.band)))
 
 
 def practice_bands(
@@ -48,7 +48,7 @@ def practice_bands(
     scale: Float[np.ndarray, " k"],
     count: int,
     rng: np.random.Generator,
-) -> Trials:
+) -> PracticeBands:
     """Bands near each predicted curve, wide and narrow, whole, partial and one-sided.
 
     A band depends on the predictions and on the typical size of `errors`, never on its own run's
@@ -61,9 +61,9 @@ def practice_bands(
     side = rng.choice(len(SIDE_SHARES), (count, 1), p=SIDE_SHARES)
     has_floor, has_ceiling = asked & (side != CEILING_ONLY), asked & (side != FLOOR_ONLY)
 
-    offset = means[rows] - centres
+    from_centre = means[rows] - centres
     to_hold_prediction = np.maximum(
-        np.where(has_floor, -offset, 0).max(1), np.where(has_ceiling, offset, 0).max(1)
+        np.where(has_floor, -from_centre, 0).max(1), np.where(has_ceiling, from_centre, 0).max(1)
     )
     samples = [(asked * error).max(1) for error in rng.choice(errors, ERROR_SAMPLES)]
     usual = np.maximum(np.median(samples, axis=0), LEAST_ERROR * scale.max())
@@ -72,12 +72,13 @@ def practice_bands(
     half_width = np.maximum(to_hold_prediction + room, NARROWEST * usual)[:, None]
     lower = np.where(has_floor, (centres - half_width) / scale, -np.inf)
     upper = np.where(has_ceiling, (centres + half_width) / scale, np.inf)
-    return Trials(rows, Band(lower.astype(np.float32), upper.astype(np.float32)))
+    return PracticeBands(rows, Band(lower.astype(np.float32), upper.astype(np.float32)))
 
 
 def _centres(
     means: Float[np.ndarray, "n k"], rows: Int[np.ndarray, " m"], rng: np.random.Generator
 ) -> Float[np.ndarray, "m k"]:
+    """For each band, its own run's prediction, or that of a run at a random rank of nearness."""
     references = means[rng.permutation(len(means))[:MAX_REFERENCES]]
     nearest_first = np.argsort(squared_distances(means, references), axis=1)
     rank = (len(references) ** rng.random(len(rows)) ** NEARNESS).astype(int)
@@ -88,6 +89,7 @@ def _centres(
 def _asked_points(
     centres: Float[np.ndarray, "m k"], rng: np.random.Generator
 ) -> Bool[np.ndarray, "m k"]:
+    """For each band, the points that it bounds. There is always one."""
     count, points = centres.shape
     form = rng.choice(len(FORM_SHARES), (count, 1), p=FORM_SHARES)
     steepest = abs(np.diff(centres, prepend=centres[:, :1])).argmax(1)[:, None]

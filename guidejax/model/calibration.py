@@ -1,4 +1,4 @@
-"""Turning a surrogate's raw uncertainty into probabilities that come true on held-out runs."""
+"""The last step of a prediction: from sized moments to a forecast whose probabilities come true."""
 
 from typing import Any
 
@@ -7,27 +7,33 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Bool, Float
-from scipy.special import expit
 
 from guidejax.gaussian.covariance import LowRank
 from guidejax.model.forecast import Forecast, Scoring
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments
 
-# Standard deviations of the priors that hold a correction back where the runs are few. That of the
-# tails is also their expected value.
-LOG_SCALE_PRIOR, TAILS_PRIOR, SLOPE_PRIOR, INTERCEPT_PRIOR = 0.5, 0.3, 0.2, 0.4
-CORRECTION_BOUNDS = [(0.5, 1.5), (-3.0, 3.0)]  # On the slope and the intercept of the log odds.
+# A linear correction of log odds: the standard deviations of its prior, and its bounds.
+SLOPE_PRIOR, INTERCEPT_PRIOR = 0.2, 0.4
+CORRECTION_BOUNDS = [(0.5, 1.5), (-3.0, 3.0)]
+MAX_LOG_ODDS = 12  # Beyond this, the runs are too few to tell how sure a claim should be.
+LEAST_CHANCE = 1e-4  # No outcome counts as less likely, so that one stray run cannot rule a fit.
 
 
 @stored_as("calibration")
 class Calibration(eqx.Module):
-    """From raw moments to a forecast.
+    """From moments to a forecast.
+
+    With s² = (g₀ std)² + (g₂ floor)², the covariance of the error is
+
+        s ⊙ (shapesᵀ shapes + D) ⊙ s  +  g₁² spreadᵀ spread,
+
+    where the diagonal matrix D brings the correlation in brackets up to 1 at every point.
 
     Attributes:
-        gains: Factors on the surrogate's `std`, on its `spread` and on `floor`.
+        gains: The three factors g.
         floor: The typical held-out error at each point.
-        shapes: A factor of the errors' correlation along the curve.
+        shapes: The leading shapes that errors take along the curve.
         varies: Where the runs differ at all. Elsewhere the curve is known.
     """
 
@@ -38,6 +44,7 @@ class Calibration(eqx.Module):
     scoring: Scoring
 
     def __call__(self, moments: Moments, extra_variance: Any = 0.0) -> Forecast:
+        """`extra_variance` is added to s²."""
         variance = (self.gains[0] * moments.std) ** 2 + (self.gains[2] * self.floor) ** 2
         variance += extra_variance
         factor = jnp.concatenate([self.shapes * jnp.sqrt(variance), self.gains[1] * moments.spread])
@@ -47,27 +54,25 @@ class Calibration(eqx.Module):
 
 
 def fit_log_odds(
-    odds: Float[np.ndarray, " m"], outcomes: Any, evidence: float
+    log_odds: Float[np.ndarray, " m"], outcomes: Any, independent_outcomes: float
 ) -> tuple[float, float]:
-    """The slope and the intercept that make these log odds come true.
+    """The slope and the intercept that make these log odds come true (Platt scaling).
 
-    A prior holds them near 1 and 0, against outcomes that are worth `evidence` independent ones.
+    A prior holds them near 1 and 0, against outcomes that are worth so many independent ones.
     """
-    odds = odds.clip(-12, 12)
+    log_odds = log_odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
 
-    def cost(x: np.ndarray) -> float:
-        penalty = ((x[0] - 1) / SLOPE_PRIOR) ** 2 + (x[1] / INTERCEPT_PRIOR) ** 2
-        return log_loss(x[0] * odds + x[1], outcomes) + penalty / 2 / evidence
+    def cost(line: np.ndarray) -> float:
+        slope, intercept = line
+        prior = ((slope - 1) / SLOPE_PRIOR) ** 2 + (intercept / INTERCEPT_PRIOR) ** 2
+        return log_loss(slope * log_odds + intercept, outcomes) + prior / 2 / independent_outcomes
 
-    slope, intercept = scipy.optimize.minimize(cost, np.array([1.0, 0]), bounds=CORRECTION_BOUNDS).x
+    slope, intercept = scipy.optimize.minimize(cost, [1.0, 0.0], bounds=CORRECTION_BOUNDS).x
     return float(slope), float(intercept)
 
 
-def log_loss(odds: Float[np.ndarray, " m"], outcomes: Any) -> float:
-    """The mean surprise at the outcomes, capped so that one wild run cannot rule the fit.
-
-    An outcome may also be the share of several that came true.
-    """
-    chance = expit(odds.astype(float))
-    surprise = outcomes * np.log(chance + 1e-4) + (1 - outcomes) * np.log(1 - chance + 1e-4)
-    return float(-surprise.mean())
+def log_loss(log_odds: Float[np.ndarray, " m"], outcomes: Any) -> float:
+    """Minus the mean log probability of the outcomes. Each may be the share of several."""
+    chance = scipy.special.expit(log_odds.astype(float))
+    if_true, if_false = np.log(chance + LEAST_CHANCE), np.log(1 - chance + LEAST_CHANCE)
+    return float(-(outcomes * if_true + (1 - outcomes) * if_false).mean())

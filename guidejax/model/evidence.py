@@ -18,13 +18,12 @@ from guidejax.model.sizing import branch_errors
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Jump, Moments
 
-MAX_RUNS = 1_000
-MAX_VALUES = 3_000_000
+MAX_RUNS, MAX_VALUES = 1_000, 3_000_000  # More would swell the file, and slow every new spec.
 COUPLED_SHAPES = 5  # Of each response's errors. Correlations of lesser ones would be mostly noise.
 SIGNIFICANT = 2.0  # Standard errors. A correlation within so many of 0 is taken for chance.
-LEAST_PAIRS = 10
-LARGEST_SCORE = 4.0  # In standard deviations, so that one wild run makes no correlation.
-LEAST_EIGENVALUE = 0.005
+LEAST_PAIRS = 10  # Of runs, for a correlation to be measured.
+LARGEST_SCORE = 4.0  # In standard deviations, so that one stray run makes no correlation.
+LEAST_EIGENVALUE = 0.005  # Of the coupling, which must stay a correlation matrix.
 
 
 @stored_as("held-out response")
@@ -36,6 +35,11 @@ class HeldResponse(eqx.Module):
     std: Float[Any, "*n k"]
     spread: Float[Any, "*n m k"]
     jump: tuple[Float[Any, "*n k"], ...] | None
+
+    @classmethod
+    def of(cls, truth: Float[np.ndarray, "n k"], moments: Moments) -> "HeldResponse":
+        mean, std, spread, jump = moments
+        return cls(truth, mean, std, spread, None if jump is None else tuple(jump))
 
     @property
     def moments(self) -> Moments:
@@ -73,6 +77,7 @@ class Evidence:
         rows = rows[order[: np.clip(MAX_VALUES // each, 1, MAX_RUNS)]]
 
         def aligned(part: HeldRows) -> HeldResponse:
+            """The response at the kept rows, with NaN for a run that it did not hold out."""
             sources = np.full(len(offsets), -1)
             sources[part.rows] = np.arange(len(part.rows))
             held = jax.tree.map(lambda leaf: np.float32(leaf[sources[rows]]), part.response)
@@ -92,6 +97,7 @@ class Evidence:
         known = np.isfinite(weights).astype(float)
         counts, weights = np.maximum(known.T @ known, 1), np.nan_to_num(weights)
         seen = weights.T @ weights / counts
+        # A correlation shrinks toward 0, and reaches it at `SIGNIFICANT` standard errors.
         seen *= np.maximum(1 - SIGNIFICANT**2 / (counts * seen**2 + 1e-12), 0)
         owners = np.arange(len(self.responses)).repeat(COUPLED_SHAPES)
         shares = np.array([_share_of_shapes(held) for held in self.responses])[owners]
@@ -113,6 +119,7 @@ class Evidence:
             return 0.0
         one, other = held.scores[first[paired]], held.scores[second[paired]]
         seen = (one * other).sum() / np.sqrt((one**2).sum() * (other**2).sum() + 1e-24)
+        # One standard error is taken off.
         return float(max(seen - paired.sum() ** -0.5, 0))
 
 
@@ -126,4 +133,5 @@ def _shape_weights(held: HeldResponse, calibration: Calibration) -> Float[np.nda
 
 
 def _share_of_shapes(held: HeldResponse) -> float:
+    """The share of the error's variance that lies in `std`, whose correlation the shapes give."""
     return float(np.mean(held.std**2 / (held.std**2 + (held.spread**2).sum(1) + 1e-24)) + 1e-6)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from guidejax.gaussian.box import FAR, log_probability
 from guidejax.gaussian.covariance import Covariance, Dense, LowRank, dot
 from guidejax.gaussian.interval import mixture_score
+from guidejax.problem.arrays import namespace
 from guidejax.problem.band import Band, Between
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Jump
@@ -34,6 +35,7 @@ class Scoring(eqx.Module):
     intercept: Float[Any, ""] | None = None
 
     def correct(self, log_p: Float[Array, "*n"]) -> Float[Array, "*n"]:
+        """The log probability after the linear correction of its log odds."""
         if self.slope is None:
             return log_p
         return jax.nn.log_sigmoid(self.slope * log_odds(log_p) + self.intercept)
@@ -44,9 +46,10 @@ def root(variance: Float[Array, "*n"]) -> Float[Array, "*n"]:
     return jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
 
 
-def log_odds(log_p: Float[Any, "*n"]) -> Float[Array, "*n"]:
-    """Capped where float32 can no longer tell the probability from 1."""
-    return log_p - jnp.log(1e-7 - jnp.expm1(log_p))
+def log_odds(log_p: Float[Any, "*n"]) -> Float[Any, "*n"]:
+    """log p − log(1 − p), capped where float32 can no longer tell p from 1."""
+    xp = namespace(log_p)
+    return log_p - xp.log(1e-7 - xp.expm1(log_p))
 
 
 class Noise(NamedTuple):
@@ -84,14 +87,14 @@ class Forecast(eqx.Module):
     def low_rank(self) -> LowRank:
         return cast(LowRank, self.covariance) if self.factored is None else self.factored
 
-    def at(self, points: Int[Any, " m"]) -> "Forecast":
+    def at(self, indices: Int[Any, " m"]) -> "Forecast":
         """The forecast of these points alone."""
         mean, jump, low_rank = jax.tree.map(
-            lambda leaf: leaf[..., points], (self.mean, self.jump, self.low_rank)
+            lambda leaf: leaf[..., indices], (self.mean, self.jump, self.low_rank)
         )
         if isinstance(self.covariance, LowRank):
             return replace(self, mean=mean, jump=jump, covariance=low_rank)
-        covariance = Dense(self.covariance.matrix[points][:, points])
+        covariance = Dense(self.covariance.matrix[indices][:, indices])
         return replace(self, mean=mean, jump=jump, covariance=covariance, factored=low_rank)
 
     def widened(self, shift: Float[Array, " k"], rows: Float[Array, "m k"]) -> "Forecast":
@@ -124,8 +127,14 @@ class Forecast(eqx.Module):
             jump=jax.tree.map(between.extend, self.jump),
         )
 
-    def log_probability(self, band: Band, points: int, joined: Any = None) -> Float[Array, ""]:
-        """log P(the run ends well, and its whole curve lies in the band). It is always finite."""
+    def log_probability(
+        self, band: Band, samples: int, used_pivots: Any = None
+    ) -> Float[Array, ""]:
+        """log P(the run ends well, and its whole curve lies in the band). It is always finite.
+
+        The integral takes so many quasi-random `samples`. With `used_pivots` it gives what that
+        many pivots would, without compiling for each number.
+        """
         scoring = self.scoring
         tails = 0.0 if scoring.tails is None else scoring.tails
         lower, upper = self.residual(jnp.stack(band))
@@ -134,9 +143,9 @@ class Forecast(eqx.Module):
             upper,
             self.covariance,
             tails,
-            points=points,
+            points=samples,
             pivots=scoring.pivots,
-            joined=joined,
+            joined=used_pivots,
         )
         return scoring.correct(jnp.where(value > IMPOSSIBLE, value, IMPOSSIBLE)) + self.log_survival
 
@@ -153,6 +162,7 @@ class Forecast(eqx.Module):
         return jnp.where(mapped, std * mixture_score(first, second, self.jump.log_odds), residual)
 
     def total_variance(self) -> Float[Array, " k"]:
+        """The curve's variance, with the heavy tails and any jump counted in."""
         jumps = 0 if self.jump is None else self.jump.variance
         return self._inflation() * self.covariance.variance + jumps
 
@@ -165,6 +175,6 @@ class Forecast(eqx.Module):
         return matrix * scale * scale[:, None]
 
     def _inflation(self) -> Float[Array, ""]:
-        """What the heavy tails multiply the covariance by."""
+        """What the heavy tails multiply the covariance by: the mean square of a log-normal."""
         tails = self.scoring.tails
         return jnp.ones(()) if tails is None else jnp.exp(2 * tails**2)

@@ -23,18 +23,24 @@ from guidejax.problem.chart import Encoder
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor
 
-MOST_REMOTENESS = 2.0  # That of a corner of evenly filled ranges. Beyond them, `Extent` takes over.
+MAX_REMOTENESS = 2.0  # That of a corner of evenly filled ranges. Beyond them, `Extent` takes over.
 
 
 class Forecaster(eqx.Module):
+    """A pytree that predicts one response of one design."""
+
     @abc.abstractmethod
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast: ...
 
+    @property
+    @abc.abstractmethod
+    def parameter_count(self) -> int: ...
+
     def mean_at(
-        self, offsets: Float[Array, " d"], points: Int[np.ndarray, " m"]
+        self, offsets: Float[Array, " d"], indices: Int[np.ndarray, " m"]
     ) -> Float[Array, " m"]:
         """About the forecast's mean at some of its points, perhaps at less cost."""
-        return self(offsets).mean[points]
+        return self(offsets).mean[indices]
 
     def remoteness(self, offsets: Float[Array, " d"]) -> Float[Array, ""]:
         """How much farther a design lies from the middle of the runs than they do on average."""
@@ -43,7 +49,7 @@ class Forecaster(eqx.Module):
 
 @stored_as("fitted")
 class Fitted(Forecaster):
-    """A trained and calibrated surrogate."""
+    """A trained and calibrated surrogate. A file of format 1 has no `sizing`."""
 
     encoder: Encoder
     predictor: Predictor
@@ -51,6 +57,10 @@ class Fitted(Forecaster):
     extent: Extent
     survival: Survival | None = None
     sizing: Sizing | None = None
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self.encoder.labels)
 
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
         features = self.encoder(offsets)
@@ -62,18 +72,18 @@ class Fitted(Forecaster):
         return replace(forecast, log_survival=self.survival(features))
 
     def mean_at(
-        self, offsets: Float[Array, " d"], points: Int[np.ndarray, " m"]
+        self, offsets: Float[Array, " d"], indices: Int[np.ndarray, " m"]
     ) -> Float[Array, " m"]:
-        mean = self.predictor.mean_at(self.encoder(offsets), points)
-        return mean * self.calibration.varies[points]
+        mean = self.predictor.mean_at(self.encoder(offsets), indices)
+        return mean * self.calibration.varies[indices]
 
     def remoteness(self, offsets: Float[Array, " d"]) -> Float[Array, ""]:
         """The mean square of its standardised numbers, less the runs' own, which is 1."""
         numbers = self.encoder(offsets)[: self.encoder.labels.count(0)]
-        return jnp.clip((numbers**2).sum() / max(len(numbers), 1) - 1, 0, MOST_REMOTENESS)
+        return jnp.clip((numbers**2).sum() / max(len(numbers), 1) - 1, 0, MAX_REMOTENESS)
 
 
-class Stated(Forecaster):
+class FromFunction(Forecaster):
     """One response of a user's own function, taken at its word.
 
     Attributes:
@@ -90,6 +100,10 @@ class Stated(Forecaster):
     part: tuple[int, int] = eqx.field(static=True)
     rank: int = eqx.field(static=True)
 
+    @property
+    def parameter_count(self) -> int:
+        return len(self.origin)
+
     def __call__(self, offsets: Float[Array, " d"]) -> Forecast:
         outputs = self.function(jnp.asarray(offsets + self.origin))
         mean, covariance = (jnp.asarray(output, offsets.dtype) for output in outputs)
@@ -102,7 +116,10 @@ class Stated(Forecaster):
 def _factor(
     covariance: Float[Array, "k k"], rank: int
 ) -> tuple[Float[Array, "rank k"], Float[Array, " k"]]:
-    """A pivoted Cholesky factor, and the variance that it leaves. Its correlation has no slope."""
+    """A pivoted Cholesky factor, and the variance that it leaves at each point.
+
+    Gradients pass through the standard deviations, and not through the correlation.
+    """
     std = root(covariance.diagonal())
     unit = jnp.where(std > 0, std, 1)
     correlation = jax.lax.stop_gradient(covariance / unit / unit[:, None])

@@ -9,9 +9,9 @@ from jaxtyping import Array, Float
 
 from guidejax.errors import InputError
 from guidejax.model.evidence import Evidence
+from guidejax.model.functions import function_responses
 from guidejax.model.response import Prediction, ResponseModel
 from guidejax.model.saving import read_model, write_model
-from guidejax.model.stated import stated_responses
 from guidejax.model.validation import Validations
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.responses import Layout
@@ -29,7 +29,8 @@ class Model:
         named: Whether the responses have names. If not, there is one curve.
         runs: The runs that it learned from, or a million values of them, for reports.
         evidence: Its held-out runs, by which derived quantities are calibrated.
-        coupling: The correlation of the first m rows of each response's factor of errors.
+        coupling: How the responses' errors go together: the correlation of the random weights on
+            the first m rows of each one's covariance factor.
     """
 
     space: Space
@@ -47,7 +48,7 @@ class Model:
         For named responses the mean is a mapping, and the covariance is a mapping too, or else one
         matrix for all of them side by side.
         """
-        layout, responses, coupling = stated_responses(fn, space, grid)
+        layout, responses, coupling = function_responses(fn, space, grid)
         return cls(space, responses, layout.named, coupling=coupling)
 
     @property
@@ -83,7 +84,8 @@ class Model:
         return np.column_stack([each.mean for each in self.predictions(designs).values()])
 
     def offsets(self, designs: Any) -> Float[np.ndarray, "n d"]:
-        return self.space.vectors(designs) - self.space.origin
+        """Designs as the forecasters take them."""
+        return self.space.offsets(designs)
 
     def save(self, path: FilePath) -> None:
         """Write one `.gjx` file, atomically."""

@@ -14,7 +14,7 @@ def choose_pivots(
 ) -> int:
     """The fewest pivots whose probabilities are within `tolerance` (RMS) of those with `most`.
 
-    Bands count as far as their outcome is in doubt; any number of pivots gets the others right.
+    A band counts by p (1 − p), since any number of pivots gets a sure outcome right.
     """
     if not (fewer := [pivots for pivots in LADDER if WORTHWHILE * pivots < most]):
         return most

@@ -18,7 +18,7 @@ from guidejax.problem.responses import Response
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.trees import stored_as
 
-POINTS = 1024  # Quasi-random points for a reported probability. Samplers use fewer, and others.
+POINTS = 1024  # Quasi-random samples for a reported probability. Samplers use fewer, and others.
 
 
 @stored_as("response model")
@@ -38,21 +38,21 @@ class ResponseModel:
     knee: float | None = None
     validation: Validation | None = None
 
-    def shapes(self, parameters: int) -> Forecast:
-        """A forecast with only the shapes of its arrays."""
-        return eqx.filter_eval_shape(self.forecaster, jnp.zeros(parameters))
+    @cached_property
+    def abstract_forecast(self) -> Forecast:
+        """A forecast with only the shapes of its arrays. Tracing it is slow, so it is kept."""
+        return eqx.filter_eval_shape(self.forecaster, np.zeros(self.forecaster.parameter_count))
 
-    def rank(self, parameters: int) -> int:
-        """The rows of the factor of its errors."""
-        known = vars(self)  # Tracing is slow, so the answer is kept.
-        if "_rank" not in known:
-            known["_rank"] = self.shapes(parameters).low_rank.factor.shape[0]
-        return known["_rank"]
+    def rank(self, _: object = None) -> int:
+        """The number of rows in the factor of its errors' covariance."""
+        return self.abstract_forecast.low_rank.factor.shape[0]
 
     def standardise(self, curves: Float[np.ndarray, "*n k"]) -> Float[np.ndarray, "*n k"]:
+        """Curves in the user's units, as the forecaster's."""
         return (compress(curves, self.knee) - self.centre) / self.scale
 
     def standardise_limits(self, limits: Limits) -> Limits:
+        """Limits in the user's units, as limits on the forecaster's curves."""
         band, between = limits
         # A line between two points is linear in their standardised values too, with other weights.
         # On a logarithmic scale that holds to first order about the runs' mean curve.
@@ -97,10 +97,10 @@ class Prediction:
 
 
 def score_each(
-    forecaster: Forecaster, offsets: Float[np.ndarray, "n d"], bands: Band, joined: Any = None
+    forecaster: Forecaster, offsets: Float[np.ndarray, "n d"], bands: Band, used_pivots: Any = None
 ) -> Float[np.ndarray, " n"]:
     """Each design's probability of meeting a standardised band of its own."""
-    return np.exp(batch_map(_score_own, (offsets, bands), forecaster, joined, chunk=8))
+    return np.exp(batch_map(_score_own, (offsets, bands), forecaster, used_pivots, chunk=8))
 
 
 def _mean_and_std(offsets: Array, forecaster: Forecaster) -> tuple[Array, Array]:
@@ -116,5 +116,5 @@ def _log_survival(offsets: Array, forecaster: Forecaster) -> Array:
     return forecaster(offsets).log_survival
 
 
-def _score_own(item: tuple[Array, Band], forecaster: Forecaster, joined: Any) -> Array:
-    return forecaster(item[0]).log_probability(item[1], POINTS, joined)
+def _score_own(item: tuple[Array, Band], forecaster: Forecaster, used_pivots: Any) -> Array:
+    return forecaster(item[0]).log_probability(item[1], POINTS, used_pivots)

@@ -9,7 +9,7 @@ import numpy as np
 
 from guidejax import surrogates
 from guidejax.errors import InputError
-from guidejax.model.forecasters import Stated
+from guidejax.model.forecasters import FromFunction
 from guidejax.model.response import ResponseModel
 from guidejax.problem.chart import Encoder
 from guidejax.problem.dataset import Dataset
@@ -24,12 +24,14 @@ from guidejax.storage.trees import flatten, stored_as, unflatten
 KIND = "guidejax model"
 VERSION = 3
 
+# These lie beside `storage` in the layers, and so cannot register themselves.
 for _class in (Real, Integer, Categorical, Inferred, Encoder, Response):
     stored_as(_class.__name__.lower())(_class)
 
 
 def write_model(path: FilePath, fields: dict[str, Any]) -> None:
-    if isinstance(fields["responses"][0].forecaster, Stated):
+    """Write the fields of a `Model`. Its space and its runs go as what rebuilds them."""
+    if isinstance(fields["responses"][0].forecaster, FromFunction):
         raise InputError("A model made from a function cannot be saved: a file holds no code.")
     space, runs = fields["space"], fields["runs"]
     content = fields | {
@@ -55,9 +57,11 @@ def read_model(path: FilePath) -> dict[str, Any]:
         space = _space(fields["space"], saved["prior"])
         for model in fields["responses"]:
             # Arrays that do not fit together are found now, by their shapes alone.
-            curves = model.shapes(len(space.names)).mean, model.centre, model.scale
+            curves = model.abstract_forecast.mean, model.centre, model.scale
             if any(curve.shape != model.response.places.shape for curve in curves):
                 raise ValueError("its arrays differ in length")
+            if model.forecaster.parameter_count != len(space.names):
+                raise ValueError("its parameters differ in number")
         layout = Layout(tuple(model.response for model in fields["responses"]), fields["named"])
         runs = _runs(space, layout, fields["runs"], fields.pop("failed"))
         return fields | {"space": space, "runs": runs}
@@ -66,8 +70,8 @@ def read_model(path: FilePath) -> dict[str, Any]:
 def _import_surrogates(saved: Any) -> None:
     """Import each surrogate that the tree holds, so that its classes are registered.
 
-    A predictor is stored under its module's name. The other modules are left alone, since
-    importing Flax takes longer than loading a model.
+    A predictor is stored under its module's name. The other modules are left alone, since the
+    LSTM imports Flax, which takes longer than loading a model.
     """
     text = json.dumps(saved)
     for module in pkgutil.iter_modules(surrogates.__path__):

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from guidejax.problem.arrays import namespace
 
 LEAST_SPAN = 300  # From the small values to the large ones, for a logarithm to be worth a trial.
-EXTREME_SHARE = 0.05
+EXTREME_SHARE = 0.05  # Of the values at each end, which the span leaves out.
 NOISE_FLOORS = 3  # Where noise changes the sign of values, the scale is linear this far above it.
 
 
@@ -18,6 +18,7 @@ def compress(curves: Any, knee: float | None) -> Any:
 
 
 def expand(values: Any, knee: float | None) -> Any:
+    """The inverse of `compress`."""
     if knee is None:
         return values
     with np.errstate(over="ignore"):

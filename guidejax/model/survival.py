@@ -1,8 +1,7 @@
-"""The chance that a run gives a curve at all, learnt from those that failed.
+"""The chance that a run gives a curve at all, and does not fail.
 
-It is (1 − ε) Φ(f(x)). The Gaussian process f finds the regions where runs fail, and the rate ε
-takes the failures that come at random, as from a lost machine. Expectation propagation fits f,
-and gives each run's probability with that run left out, by which the kernel is chosen.
+It is (1 − ε) Φ(f(x)), averaged over a Gaussian process f. The process marks the regions where runs
+fail, and the rate ε takes the failures that come at random, as from a lost machine.
 """
 
 from typing import Any
@@ -13,14 +12,14 @@ from jax.scipy.special import log_ndtr
 from jaxtyping import Array, Float
 
 from guidejax.storage.trees import stored_as
-from guidejax.surrogates.gp import matern
+from guidejax.surrogates.matern import matern
 
 
 @stored_as("survival")
 class Survival(eqx.Module):
     """f has the mean `offset + k @ weights` and the variance `prior − |shrink @ k|²`.
 
-    Here k holds the kernel's values between a design and the anchors.
+    Here k holds the Matérn kernel's values between `features * rates` and the anchors.
     """
 
     rates: Float[Any, " features"]
@@ -32,7 +31,7 @@ class Survival(eqx.Module):
     accident_rate: Float[Any, ""]
 
     def __call__(self, features: Float[Array, " features"]) -> Float[Array, ""]:
-        """The log probability."""
+        """The log probability. The mean of Φ(f) is Φ(mean / √(1 + variance))."""
         kernel = matern(((features * self.rates - self.anchors) ** 2).sum(-1), jnp)
         variance = jnp.maximum(self.prior - ((self.shrink @ kernel) ** 2).sum(), 0)
         score = (self.offset + kernel @ self.weights) / jnp.sqrt(1 + variance)

@@ -11,11 +11,14 @@ from jaxtyping import Bool, Float
 from guidejax.storage.trees import stored_as
 
 BIN_EDGES = (0.1, 0.3, 0.5, 0.7, 0.9)
-LEAST_EXPLAINED = 0.25
-PROMISE = 0.8
-COARSE = 0.3  # Of the tolerance that needs no model.
-MUCH_NARROWER = 0.5
-WORTH_MORE_RUNS = 1.1
+PROMISE = 0.8  # The share of the runs that keep within a tolerance.
+# What the verdict's words mean.
+LEAST_EXPLAINED = 0.25  # With a lower R², the data cannot support design.
+COARSE = 0.3  # A band is coarse from this share of the tolerance that needs no model.
+MUCH_NARROWER = (
+    0.5  # A stretch of the curve is named if its band is under this share of the whole's.
+)
+WORTH_MORE_RUNS = 1.1  # The `doubling_gain` from which more runs would help.
 
 
 def reliability(
@@ -54,6 +57,7 @@ class Validation:
         stretches: The first x, the last x and the tolerance of each part of the curve.
         blind_tolerance: What the runs keep to around their mean curve, with no model at all.
         doubling_gain: The factor by which the last doubling of the runs cut the error.
+        measure: What `scores` are.
         is_number: The response is a number, and no curve.
         axes: The response's titles of x and of its values.
     """
@@ -80,6 +84,7 @@ class Validation:
 
     @property
     def calibration_error(self) -> float:
+        """The mean gap between a claimed probability and how often it came true."""
         return calibration_error(self.reliability)
 
     @property
@@ -99,20 +104,19 @@ class Validation:
         if self.is_number:
             return (
                 f"{PROMISE:.0%} of runs lie within {self._band(self.tolerance)} of their predicted "
-                f"value, and differ by {self._band(self.blind_tolerance)}.{self._outlook()}"
+                f"value, against {self._band(self.blind_tolerance)} of the mean with no model."
+                f"{self._outlook()}"
             )
         sentence = (
-            f"The data supports design only to bands of about {self._band(self.tolerance)} or "
-            f"wider over the whole curve{', but for its jump' * self.jumps}"
+            f"The data supports design to a tolerance of about {self._band(self.tolerance)} or "
+            f"wider over the whole curve{', except at its jump' if self.jumps else ''}."
         )
         if self.tolerance > COARSE * self.blind_tolerance:
-            sentence += f", which is coarse: the runs differ by {self._band(self.blind_tolerance)}"
-        if self.stretches is not None:
-            # Where the runs never differ, there is nothing to design.
-            start, stop, least = min(self.stretches, key=lambda row: row[2] or np.inf)
-            if 0 < least < MUCH_NARROWER * self.tolerance:
-                sentence += f"; from x = {start:.4g} to {stop:.4g}, {self._band(least)} will do"
-        return f"{sentence}.{self._outlook()}"
+            sentence += (
+                f" That is coarse, since the runs lie within {self._band(self.blind_tolerance)} of "
+                "their mean curve anyway."
+            )
+        return f"{sentence}{self._best_stretch()}{self._outlook()}"
 
     def plot(self) -> Any:
         """Claims against outcomes, and the error along the curve, as a matplotlib figure."""
@@ -121,18 +125,29 @@ class Validation:
         return reliability_figure(self)
 
     def __str__(self) -> str:
-        scores = ", ".join(f"{name} {score:.3g}" for name, score in self.scores.items())
-        choice = f", by held-out {self.measure} ({scores})" if len(self.scores) > 1 else ""
-        lines = [
-            *self.notes,
-            f"Surrogate: {self.surrogate}{choice}.",
-            f"On {self.runs:,} held-out runs: RMSE {self.rmse:.3g}; claimed probabilities are "
-            f"within {100 * self.calibration_error:.1f} points of the outcome on average.",
+        lines = [*self.notes, f"Surrogate: {self.surrogate}."]
+        if len(self.scores) > 1:
+            scores = ", ".join(f"{name} {score:.3g}" for name, score in self.scores.items())
+            lines[-1] += f" The errors in a first trial were: {scores}."
+        lines += [
+            f"Tested on {self.runs:,} runs, each left out of the training that predicted it:",
+            f"  The typical error (RMSE) is {self.rmse:.3g}.",
+            f"  Its probabilities are off by {100 * self.calibration_error:.1f} percentage points "
+            "on average.",
         ]
         if self.stretches is not None:
-            parts = (f"{self._band(t)} from {a:.4g} to {b:.4g}" for a, b, t in self.stretches)
-            lines.append(f"{PROMISE:.0%} of runs keep near their prediction: {', '.join(parts)}.")
+            lines.append(f"  {PROMISE:.0%} of the runs stay this near to their prediction:")
+            lines += [f"    {self._band(t)} {_where(a, b)}" for a, b, t in self.stretches]
         return "\n".join([*lines, self.verdict])
+
+    def _best_stretch(self) -> str:
+        if self.stretches is None:
+            return ""
+        # Where the runs never differ, there is nothing to design.
+        start, stop, least = min(self.stretches, key=lambda row: row[2] or np.inf)
+        if not 0 < least < MUCH_NARROWER * self.tolerance:
+            return ""
+        return f" {_where(start, stop).capitalize()}, {self._band(least)} will do."
 
     def _band(self, tolerance: float) -> str:
         return f"±{100 * tolerance:.2g}% of the value" if self.relative else f"±{tolerance:.3g}"
@@ -143,7 +158,11 @@ class Validation:
         if self.doubling_gain < WORTH_MORE_RUNS:
             return " More runs would help little: half as many did almost as well."
         cut = 1 - 1 / self.doubling_gain
-        return f" More runs would help: the last doubling cut the error by {cut:.0%}."
+        return f" More runs would help: the error is {cut:.0%} less than with half as many."
+
+
+def _where(start: float, stop: float) -> str:
+    return f"at x = {start:.4g}" if start == stop else f"from x = {start:.4g} to {stop:.4g}"
 
 
 class Validations(Mapping[str, Validation]):

@@ -197,7 +197,7 @@ class Space(Domain):
         """Which designs lie in the space."""
         from guidejax.problem.chart import Chart
 
-        return Chart.of(self).region.violation(self.vectors(designs) - self.origin) == 0
+        return Chart.of(self).region.violation(self.offsets(designs)) == 0
 
     def table(self, designs: Any) -> pd.DataFrame:
         """Designs, matched by name or else taken in order, as a table of these parameters."""
@@ -211,6 +211,10 @@ class Space(Domain):
             with _about(name):
                 columns.append(convert(table[match(name, table.columns)], kind))
         return np.stack(columns, axis=1)
+
+    def offsets(self, designs: Any) -> Float[np.ndarray, "n d"]:
+        """Designs as vectors less the space's origin, which is how they enter compiled code."""
+        return self.vectors(designs) - self.origin
 
     def frame(self, vectors: Float[np.ndarray, "n d"]) -> pd.DataFrame:
         """The inverse of `vectors`."""

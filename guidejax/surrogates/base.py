@@ -1,6 +1,7 @@
 """What a surrogate is. Subclass `Surrogate` and `Predictor` to bring your own."""
 
 import abc
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,7 +14,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 class Runs(NamedTuple):
     """Training data, standardised. A curve in the user's units is `centre + scale * response`.
 
-    If the curves jump, `jumps` holds the first point after each run's, or k where it has none.
+    Attributes:
+        features: The designs: standardised numbers, then an indicator for each label.
+        groups: Runs with the same number repeat one another, and stay on one side of a split.
+        grid: Where the points lie, standardised.
+        jumps: If the curves jump, the first point after each run's jump, or k where it has none.
     """
 
     features: Float[np.ndarray, "n features"]
@@ -26,8 +31,13 @@ class Runs(NamedTuple):
 
     @property
     def emphasis(self) -> Float[np.ndarray, " k"]:
-        """The scales, relative to their root mean square."""
+        """Factors that put all the points in one unit: the scales over their root mean square."""
         return self.scale / np.sqrt(np.mean(self.scale**2))
+
+    def at(self, indices: Int[np.ndarray, " m"]) -> "Runs":
+        """The runs at some of their points. The curves must not jump."""
+        names = "responses", "grid", "centre", "scale"
+        return self._replace(**{name: getattr(self, name)[..., indices] for name in names})
 
     def take(self, rows: np.ndarray) -> "Runs":
         names = ("features", "responses", "groups", *(() if self.jumps is None else ("jumps",)))
@@ -36,12 +46,13 @@ class Runs(NamedTuple):
     def folds(self, count: int, rng: np.random.Generator) -> Int[np.ndarray, " n"]:
         """Deal the groups at random into `count` folds. Appended runs change no earlier fold."""
         index, labels = pd.factorize(self.groups)
-        hands = rng.spawn(1)[0].random((-(-len(labels) // count), count)).argsort(1)
-        return hands.ravel()[index]
+        # Each `count` groups in a row get a permutation of the folds.
+        permutations = rng.spawn(1)[0].random((math.ceil(len(labels) / count), count)).argsort(1)
+        return permutations.ravel()[index]
 
 
 class Jump(NamedTuple):
-    """A step of `size` that each point may take, as where a specimen may or may not have broken."""
+    """A step of `size` that each point takes with these log odds, as where a specimen breaks."""
 
     size: Float[Any, "*n k"]
     log_odds: Float[Any, "*n k"]
@@ -77,13 +88,13 @@ class Predictor(eqx.Module):
     def __call__(self, features: Float[Array, " features"]) -> Moments: ...
 
     def mean_at(
-        self, features: Float[Array, " features"], points: Int[np.ndarray, " m"]
+        self, features: Float[Array, " features"], indices: Int[np.ndarray, " m"]
     ) -> Float[Array, " m"]:
         """The mean at some points. A predictor overrides this if it can skip the others."""
-        return Moments(*self(features)).mean[points]
+        return Moments(*self(features)).mean[indices]
 
     def correlation(self) -> Float[np.ndarray, "samples k"] | None:
-        """Curves whose correlation goes with `std`. By default it is that of held-out errors."""
+        """Curves with the correlation that `std` has. With `None`, held-out errors give it."""
         return None
 
 

@@ -14,6 +14,8 @@ from guidejax.surrogates.base import Moments, Predictor
 
 @stored_as("blend")
 class Blend(Predictor):
+    """`weights` add up to 1, and `gains` put the parts' own `std` on one scale."""
+
     parts: tuple[Predictor, ...]
     weights: Float[Any, " parts"]
     gains: Float[Any, " parts"]
@@ -22,13 +24,13 @@ class Blend(Predictor):
         return mix([part(features) for part in self.parts], self.weights, self.gains)
 
     def mean_at(
-        self, features: Float[Array, " features"], points: Int[np.ndarray, " m"]
+        self, features: Float[Array, " features"], indices: Int[np.ndarray, " m"]
     ) -> Float[Array, " m"]:
-        return self.weights @ jnp.stack([part.mean_at(features, points) for part in self.parts])
+        return self.weights @ jnp.stack([part.mean_at(features, indices) for part in self.parts])
 
 
 def mix(parts: Sequence[Moments], weights: Any, gains: Any) -> Moments:
-    """The mixture's moments, with each part's `std` times its gain. Disagreement adds spread."""
+    """The mixture's moments. Each part's distance from the mean becomes a row of `spread`."""
     xp = namespace(parts[0].mean)
     mean: Any = sum(weights[i] * part.mean for i, part in enumerate(parts))
     variance = sum(

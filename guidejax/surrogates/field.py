@@ -1,7 +1,8 @@
 """Networks that take the position along the curve as an input, for features that move.
 
 A network with an output for each point must learn a moving peak afresh at each place. This one
-learns the peak once, and the design only shifts and scales it.
+learns the peak once, and the design only shifts and scales it. An encoder sees the design, and
+steers a small trunk, which alone runs at every position.
 """
 
 from dataclasses import replace
@@ -12,100 +13,35 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from flax import nnx
+from jax.nn.initializers import normal
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from guidejax.errors import require_count
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs
-from guidejax.surrogates.ensemble import Batch, Ensemble, Outputs, muon, shared_frames
+from guidejax.surrogates.ensemble import (
+    INPUT_SCALE,
+    LEAST_STD,
+    MAX_WIDTH,
+    Batch,
+    Ensemble,
+    Optimiser,
+    Outputs,
+    Sizes,
+    shared_frames,
+)
 from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds, place_loss
 from guidejax.surrogates.knots import find_knots
+from guidejax.surrogates.layers import Layer, key_stream, linear, new_layer, perceptron
 
-INPUT_SCALE = 0.25  # Small inputs start the encoder out nearly linear, which generalises better.
 FREQUENCY = 2.0  # The spread of the first layer's rates along the curve, which spans -1 to 1.
+BIAS_SPREAD = 0.3  # Of the first biases.
+STEERING_GAIN = 0.3  # At first the design changes the trunk only a little.
+FIRST_LOG_STD, MAX_LOG_STD_RISE = -2, 3  # The error starts small, and cannot overflow.
 SMOOTHING = 0.05  # In the runs' standard deviations: below it, the absolute error turns square.
-LEAST_STD = 1e-3
 PAIRED_FROM = 96  # Points. From here on, two at a time cost no accuracy, and halve the work.
 UNEVEN = 0.2  # A change from one step of the grid to the next that rules out a stride.
-
-
-def resonance(x: Array) -> Array:
-    """The real and the imaginary part of a pole: a peak and a swing, with long tails.
-
-    It measured better than SiLU and sine, and needs no transcendental function.
-    """
-    return (2 * x + 1) / (1 + x * x)
-
-
-class Network(nnx.Module):
-    """An encoder of the design steers a small trunk, which alone runs at every position."""
-
-    def __init__(self, settings: "NeuralField", features: int, branches: int, rngs: nnx.Rngs):
-        def layer(inputs: int, outputs: int, gain: float, bias: float) -> nnx.Linear:
-            kernel_init = nnx.initializers.normal(gain / inputs**0.5)
-            bias_init = nnx.initializers.normal(bias)
-            return nnx.Linear(
-                inputs, outputs, kernel_init=kernel_init, bias_init=bias_init, rngs=rngs
-            )
-
-        width, sizes = settings.width, (features, *settings.encoder)
-        self.branches, self.stride = branches, settings.stride or 1
-        self.encoder = nnx.List([layer(*size, 1, 0.3) for size in pairwise(sizes)])
-        # A shift for each of the trunk's layers, a gain on its last, and a level for each branch.
-        steering = (settings.depth + 2) * width + branches + (branches - 1) * PLACE_OUTPUTS
-        self.steer = layer(sizes[-1], steering, 0.3, 0)
-        self.phases = nnx.Param(jax.random.normal(rngs.params(), (width,)))
-        self.rates = nnx.Param(jax.random.normal(rngs.params(), (2 * width,)))
-        self.trunk = nnx.List([layer(width, width, 1, 0.3) for _ in range(settings.depth)])
-        self.head = nnx.Param(jnp.zeros(width * branches * (self.stride + 1)))
-        self.log_std = nnx.Param(jnp.zeros(branches))
-
-    def __call__(
-        self, x: Float[Array, "*n features"], positions: Float[Array, "*#n p 2"]
-    ) -> tuple[Float[Array, "*n b m"], Float[Array, "*n b m"], Float[Array, "*n 6"] | None]:
-        """Each branch's values and their errors at `stride` points from each position on.
-
-        Last comes the place of any jump.
-        """
-        x = INPUT_SCALE * x
-        for layer in self.encoder:
-            x = nnx.silu(layer(x))
-        width, branches = self.phases.size, self.branches
-        cuts = np.cumsum([width] * (len(self.trunk) + 2) + [branches])
-        first, *shifts, gain, level, place = jnp.split(self.steer(x)[..., None, :], cuts, axis=-1)
-        rates = FREQUENCY * self.rates[...].reshape(2, width)
-        along = positions[..., :1] * rates[0] + positions[..., 1:] * rates[1]
-        state = resonance(self.phases[...] + first + along)
-        for layer, shift in zip(self.trunk, shifts, strict=True):
-            state = resonance(layer(state) + shift)
-        by_error, by_value = jnp.split(self.head[...].reshape(width, -1), [branches], axis=1)
-        values = ((state * (1 + gain)) @ by_value).reshape(*state.shape[:-2], -1, branches) + level
-        # The error is read off the same state, but must not pull it away from the values.
-        log_std = jax.lax.stop_gradient(state) @ by_error + self.log_std[...]
-        std = LEAST_STD + jnp.exp(jnp.minimum(log_std, 3) - 2)
-        return (
-            values.mT,
-            std.mT.repeat(self.stride, axis=-1),
-            place[..., 0, :] if branches > 1 else None,
-        )
-
-    def on_grid(
-        self,
-        x: Float[Array, "*n features"],
-        grid: Float[Array, " k"],
-        points: Int[np.ndarray, " m"] | None = None,
-    ) -> tuple[Float[Array, "*n b m"], Float[Array, "*n b m"], Float[Array, "*n 6"] | None]:
-        """The same at these points, or at all. The last stride is moved back to end on the grid."""
-        points = np.arange(len(grid)) if points is None else points
-        own = np.minimum(points - points % self.stride, len(grid) - self.stride)
-        starts, which = np.unique(own, return_inverse=True)
-        values, std, place = self(x, _positions(grid)[starts])
-        kept = which * self.stride + points - own
-        if len(kept) < values.shape[-1]:
-            values, std = values[..., kept], std[..., kept]
-        return values, std, place
+STEPS_A_ROOT_RUN, LEAST_STEPS, MAX_STEPS = 230, 1500, 24_000
 
 
 @stored_as("field settings")
@@ -138,52 +74,161 @@ class NeuralField(Ensemble):
     def __post_init__(self) -> None:
         self.encoder = tuple(self.encoder)
         for width in (*(self.encoder or [None]), self.width):
-            require_count("Each layer's width", width, 1, 2**14)
+            require_count("Each layer's width", width, 1, MAX_WIDTH)
         require_count("depth", self.depth, 0, 64)
         require_count("stride", 1 if self.stride is None else self.stride, 1, 2**10)
         require_count("points", self.points, 1, 2**14)
 
-    def network(self, features: int, points: int, branches: int, rngs: nnx.Rngs) -> Network:
-        return Network(self, features, branches, rngs)
+    def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
+        keys, width, branches = key_stream(key), self.width, sizes.branches
+
+        def layer(inputs: int, outputs: int, gain: float = 1, bias: float = BIAS_SPREAD) -> Layer:
+            return new_layer(keys, inputs, outputs, normal(gain / inputs**0.5), normal(bias))
+
+        encoder = [layer(*shape) for shape in pairwise((sizes.features, *self.encoder))]
+        # A shift for each of the trunk's layers, a gain on its last, and a level for each branch.
+        steering = (self.depth + 2) * width + branches + (branches - 1) * PLACE_OUTPUTS
+        return {
+            "encoder": dict(enumerate(encoder)),
+            "steer": layer(self.encoder[-1], steering, STEERING_GAIN, 0),
+            "phases": jax.random.normal(next(keys), (width,)),
+            "rates": jax.random.normal(next(keys), (2 * width,)),
+            "trunk": {index: layer(width, width) for index in range(self.depth)},
+            # It is kept flat because Muon trains every matrix, and the last layer is left to Adam.
+            "head": jnp.zeros(width * branches * ((self.stride or 1) + 1)),
+            "log_std": jnp.zeros(branches),
+        }
 
     def default_steps(self, runs: int) -> int:
-        return int(np.clip(230 * runs**0.5, 1500, 24_000))
+        return int(np.clip(STEPS_A_ROOT_RUN * runs**0.5, LEAST_STEPS, MAX_STEPS))
 
-    def optimiser(self, steps: Array, decay: Array) -> optax.GradientTransformation:
-        return muon(self.learning_rate, steps, decay)
+    def optimiser(self) -> Optimiser:
+        return "muon"
 
     def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:
         return shared_frames(runs)
 
-    def outputs(self, network: Network, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
-        values, std, place = network.on_grid(batch.features, batch.grid)
+    def outputs(self, weights: PyTree, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
+        values, place, std = _on_grid(self, weights, batch.features, batch.grid)
         return Outputs(batch.frames[0] + batch.frames[1] * values, place, batch.frames[1] * std)
 
-    def loss(self, network: Network, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        count, points = batch.responses.shape
-        starts = _draw_starts(key, count, points, network.stride, min(self.points, points))
-        values, std, place = network(batch.features, _positions(batch.grid)[starts])
-        drawn = (starts[..., None] + jnp.arange(network.stride)).reshape(count, -1)
+    def loss(self, weights: PyTree, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        """The loss at a few random positions of each run."""
+        (runs, points), stride = batch.responses.shape, self.stride or 1
+        starts = _draw_starts(key, runs, points, stride, min(self.points, points))
+        raw: Any = _network(self, weights, batch.features, _positions(batch.grid)[starts])
+        drawn = (starts[..., None] + jnp.arange(stride)).reshape(runs, -1)
         shift, scale = batch.frames[:, 0, drawn]
         wanted = (jnp.take_along_axis(batch.responses, drawn, axis=1) - shift) / scale
         passed = False if batch.jumps is None else drawn >= batch.jumps[:, None]
-        values, std = (jnp.where(passed, each[:, -1], each[:, 0]) for each in (values, std))
+        values, std = (jnp.where(passed, x[:, -1], x[:, 0]) for x in (raw.branches, raw.std))
         loss = self.misfit(values - wanted, std, 1 / scale)
-        if place is not None and batch.jumps is not None:
-            loss += place_loss(place, batch.jumps, points)
+        if batch.jumps is not None:
+            loss += place_loss(raw.place, batch.jumps, points)
         return loss
 
     def misfit(self, errors: Float[Array, "n p"], std: Any, emphasis: Array) -> Float[Array, ""]:
-        """The errors come in one unit for the whole curve, so they need no emphasis."""
-        surprise = jnp.log(std) + abs(jax.lax.stop_gradient(errors)) / std
-        return jnp.sqrt(errors**2 + SMOOTHING**2).mean() + surprise.mean()
+        """A smoothed absolute error for the values, and Laplace's likelihood for `std` alone.
+
+        The errors come in one unit for the whole curve, so they need no emphasis.
+        """
+        std_losses = jnp.log(std) + abs(jax.lax.stop_gradient(errors)) / std
+        return jnp.sqrt(errors**2 + SMOOTHING**2).mean() + std_losses.mean()
 
     def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedField":
+        from guidejax.surrogates.training import train_members  # Predicting needs no Optax.
+
         stride = min(self.stride or _widest_stride(runs), len(runs.grid))
         settings = replace(self, stride=previous.settings.stride if previous else stride)
-        weights = settings.train_members(runs, key, previous)
+        weights = train_members(settings, runs, key, previous)
         grid = runs.grid.astype(np.float32)
         return TrainedField(settings.architecture(), weights, self.frames(runs), grid)
+
+
+@stored_as("field")
+class TrainedField(Predictor):
+    """`weights` holds those of all the members, stacked."""
+
+    settings: NeuralField = eqx.field(static=True)
+    weights: PyTree
+    frames: Float[Any, "2 b k"]
+    grid: Float[Any, " k"]
+
+    def __call__(self, features: Float[Array, " features"]) -> Moments:
+        return self._moments(features, None)
+
+    def mean_at(
+        self, features: Float[Array, " features"], indices: Int[np.ndarray, " m"]
+    ) -> Float[Array, " m"]:
+        return self._moments(features, indices).mean
+
+    def _moments(self, features: Float[Array, " features"], indices: np.ndarray | None) -> Moments:
+        def member(weights: PyTree) -> Outputs:
+            return _on_grid(self.settings, weights, features, jnp.asarray(self.grid), indices)
+
+        values, place, stds = jax.vmap(member)(self.weights)
+        kept = slice(None) if indices is None else indices
+        log_odds = None if place is None else passed_log_odds(place, len(self.grid))[:, kept]
+        shift, scale = self.frames[..., kept]
+        mean, spread, jump = combine(shift + scale * values, log_odds)
+        variance, _, _ = combine((scale * stds) ** 2, log_odds)
+        return Moments(mean, jnp.sqrt(variance + LEAST_STD**2), spread, jump)
+
+
+def resonance(x: Array) -> Array:
+    """The activation: the real and the imaginary part of a pole, which are a peak and a swing.
+
+    It measured better than SiLU and sine, and needs no transcendental function.
+    """
+    return (2 * x + 1) / (1 + x * x)
+
+
+def _network(
+    settings: NeuralField,
+    weights: PyTree,
+    features: Float[Array, "*n features"],
+    positions: Float[Array, "*#n p 2"],
+) -> Outputs:
+    """The raw outputs, not yet in their frames, at `stride` points from each position on."""
+    width, branches = settings.width, len(weights["log_std"])
+    steering = linear(weights["steer"], perceptron(weights["encoder"], INPUT_SCALE * features))
+    cuts = np.cumsum([width] * (settings.depth + 2) + [branches])
+    first_shift, *shifts, gain, level, place = jnp.split(steering[..., None, :], cuts, axis=-1)
+
+    rates = FREQUENCY * weights["rates"].reshape(2, width)
+    along = positions[..., :1] * rates[0] + positions[..., 1:] * rates[1]
+    state = resonance(weights["phases"] + first_shift + along)
+    for index, shift in enumerate(shifts):
+        state = resonance(linear(weights["trunk"][index], state) + shift)
+
+    to_std, to_values = jnp.split(weights["head"].reshape(width, -1), [branches], axis=1)
+    values = ((state * (1 + gain)) @ to_values).reshape(*state.shape[:-2], -1, branches) + level
+    # The error is read off the same state, but must not pull it away from the values.
+    rise = jax.lax.stop_gradient(state) @ to_std + weights["log_std"]
+    std = LEAST_STD + jnp.exp(jnp.minimum(rise, MAX_LOG_STD_RISE) + FIRST_LOG_STD)
+    return Outputs(
+        values.mT,
+        place[..., 0, :] if branches > 1 else None,
+        std.mT.repeat(settings.stride or 1, axis=-1),
+    )
+
+
+def _on_grid(
+    settings: NeuralField,
+    weights: PyTree,
+    features: Float[Array, "*n features"],
+    grid: Float[Array, " k"],
+    indices: Int[np.ndarray, " m"] | None = None,
+) -> Any:
+    """The raw `Outputs` at these points, or at all. The last stride is moved back onto the grid."""
+    indices, stride = np.arange(len(grid)) if indices is None else indices, settings.stride or 1
+    own_start = np.minimum(indices - indices % stride, len(grid) - stride)
+    starts, which = np.unique(own_start, return_inverse=True)
+    raw: Any = _network(settings, weights, features, _positions(grid)[starts])
+    kept = which * stride + indices - own_start
+    if len(kept) == raw.branches.shape[-1]:
+        return raw
+    return Outputs(raw.branches[..., kept], raw.place, raw.std[..., kept])
 
 
 def _widest_stride(runs: Runs) -> int:
@@ -202,37 +247,9 @@ def _positions(grid: Float[Array, " k"]) -> Float[Array, "k 2"]:
 def _draw_starts(
     key: PRNGKeyArray, runs: int, points: int, stride: int, count: int
 ) -> Int[Array, "runs count"]:
-    """For each run, a start in each of `count` equal stretches, that neglects neither end."""
+    """For each run, a random start in each of `count` equal stretches of the curve.
+
+    They are drawn from a little beyond both ends and then clipped, so that no end is neglected.
+    """
     shares = (jnp.arange(count) + jax.random.uniform(key, (runs, count))) / count
     return jnp.clip((shares * (points + stride - 1)).astype(int) - stride + 1, 0, points - stride)
-
-
-@stored_as("field")
-class TrainedField(Predictor):
-    settings: NeuralField = eqx.field(static=True)
-    weights: PyTree
-    frames: Float[Any, "2 b k"]
-    grid: Float[Any, " k"]
-
-    def __call__(self, features: Float[Array, " features"]) -> Moments:
-        return self._moments(features, None)
-
-    def mean_at(
-        self, features: Float[Array, " features"], points: Int[np.ndarray, " m"]
-    ) -> Float[Array, " m"]:
-        return self._moments(features, points).mean
-
-    def _moments(self, features: Float[Array, " features"], points: np.ndarray | None) -> Moments:
-        _, branches, size = self.frames.shape
-        kept = slice(None) if points is None else points
-
-        def member(weights: PyTree) -> tuple[Array, Array, Array | None]:
-            network = self.settings.assemble(weights, len(features), size, branches)
-            return network.on_grid(features, jnp.asarray(self.grid), points)
-
-        values, stds, place = jax.vmap(member)(self.weights)
-        log_odds = None if place is None else passed_log_odds(place, size)[:, kept]
-        shift, scale = self.frames[..., kept]
-        mean, spread, jump = combine(shift + scale * values, log_odds)
-        variance, _, _ = combine((scale * stds) ** 2, log_odds)
-        return Moments(mean, jnp.sqrt(variance + LEAST_STD**2), spread, jump)

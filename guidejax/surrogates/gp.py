@@ -1,7 +1,6 @@
 """A Gaussian process on the curves' principal components, for small or noisy data."""
 
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +9,19 @@ import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from guidejax.errors import require_count
-from guidejax.problem.spacing import farthest_first, squared_distances
+from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.seeds import generator
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
+from guidejax.surrogates.matern import ITERATIONS, LEAST_NOISE, matern, nystrom_basis, tune
 
-TUNING_RUNS = 300
-CLEAR_TREND = 5  # Standard errors.
-REPLICATE_SPREAD = 0.3  # In standard deviations of a feature.
-LEAST_NOISE = 1e-5  # Of the signal's variance. With less, float32 cannot evaluate the mean.
+TUNING_RUNS = 300  # The cost of tuning grows with the cube of this.
+CLEAR_TREND = 5  # In standard errors: the correlation with a feature from which noise follows it.
+REPLICATE_SPREAD = 0.3  # In standard deviations of a feature. A wider group is not merged.
+FAINTEST_COMPONENT = 1e-4  # Of the leading one's size.
+FULL_SVD_UP_TO = 256  # Runs or points. Beyond that, an iterative method is faster.
+LEAST_PADDED_COMPONENTS = 16
+JITTER = 0.1 * LEAST_NOISE
 
 
 @stored_as("gp settings")
@@ -33,7 +36,7 @@ class GP(Surrogate):
 
     components: int = 32
     inducing: int = 384
-    steps: int = 40
+    steps: int = ITERATIONS
 
     def __check_init__(self) -> None:
         require_count("components", self.components, 1, 1024)
@@ -45,46 +48,53 @@ class GP(Surrogate):
 
     def retrain(self, runs: Runs, key: PRNGKeyArray, previous: "TrainedGP | None") -> "TrainedGP":
         rng, runs = generator(key), _merge_replicates(runs)
-        centre = runs.responses.mean(0)
-        curves = (runs.responses - centre) * runs.emphasis
-        axes = _principal_axes(curves, self.components, rng)
-        size = np.maximum((curves @ axes.T).std(0), 1e-12)
-        scores = curves @ axes.T / size
-        tuning = rng.permutation(len(scores))[:TUNING_RUNS]
+        centre, loadings, scores, sizes = _principal_components(runs, self.components, rng)
+        some = rng.permutation(len(scores))[:TUNING_RUNS]
         start = None if previous is None else previous.rates
-        rates, noise, signal = _tune(runs.features[tuning], scores[tuning], size, self.steps, start)
+        rates, noise, signal = tune(runs.features[some], scores[some], sizes, self.steps, start)
 
-        # Bayesian linear regression on Nyström features, which is exact if every run induces.
         inputs = runs.features * rates
         anchors = inputs[farthest_first(inputs, self.inducing)]
-        values, vectors = np.linalg.eigh(matern(squared_distances(anchors, anchors), np))
-        whiten = vectors / np.sqrt(np.maximum(values, 0) + 0.1 * LEAST_NOISE)
-        basis = matern(squared_distances(inputs, anchors), np) @ whiten
+        basis, whiten = nystrom_basis(inputs, anchors, JITTER)
+        # The share of the signal that the anchors cannot represent counts as noise.
         noise = noise + max(1 - (basis**2).sum(1).mean(), 0)
-        rotation, precision, weights = _solve(basis, scores, noise)
-        rotated = basis @ rotation
-        left_out = (scores - rotated @ weights) / np.maximum(1 - rotated**2 @ (1 / precision), 1e-3)
-        if (trust := _trust(runs.features, np.linalg.norm(left_out * size, axis=1))) is not None:
-            rotation, precision, weights = _solve(trust * basis, trust * scores, noise)
-        whiten = whiten @ rotation
-        loadings = axes * size[:, None] / runs.emphasis
-        unexplained = (runs.responses - centre - scores @ loadings).var(0)
-        explained = 1 - noise / precision
+        fit = _regress(basis, scores, noise)
+        errors = np.linalg.norm(fit.left_out_errors(basis, scores) * sizes, axis=1)
+        if (run_weights := _inverse_noise(runs.features, errors)) is not None:
+            fit = _regress(run_weights * basis, run_weights * scores, noise)
+
         # Zeros change no prediction, and let fits to nearby sizes share their compiled code.
-        m = min(1 << (len(anchors) - 1).bit_length(), self.inducing)
-        c = min(max(1 << (len(size) - 1).bit_length(), 16), self.components, len(centre))
+        m = min(_power_of_two(len(anchors)), self.inducing)
+        c = max(_power_of_two(len(sizes)), LEAST_PADDED_COMPONENTS)
+        c = min(c, self.components, len(centre))
         return TrainedGP(
-            _padded(rates),
-            _padded(anchors, m),
-            _padded(whiten, m, m),
-            *(_padded(array, m, c) for array in (weights, explained)),
-            *(_padded(array, c) for array in (signal, noise, loadings)),
-            *map(_padded, (centre, unexplained)),
+            rates=_padded(rates),
+            anchors=_padded(anchors, m),
+            whiten=_padded(whiten @ fit.rotation, m, m),
+            weights=_padded(fit.weights, m, c),
+            explained=_padded(1 - noise / fit.precision, m, c),
+            signal=_padded(signal, c),
+            noise=_padded(noise, c),
+            loadings=_padded(loadings, c),
+            centre=_padded(centre),
+            unexplained=_padded((runs.responses - centre - scores @ loadings).var(0)),
         )
 
 
 @stored_as("gp")
 class TrainedGP(Predictor):
+    """A curve is `centre + scores @ loadings`, and each score is a process.
+
+    With b = kernel(design, anchors) @ whiten, the scores have the mean `b @ weights` and the
+    variance `signal * (1 - b² @ explained)`.
+
+    Attributes:
+        rates: One over each feature's length.
+        anchors: The inducing points: features times their rates.
+        noise: Each score's variance from run to run, over its `signal`.
+        unexplained: The variance at each point that lies outside the components.
+    """
+
     rates: Float[Any, " features"]
     anchors: Float[Any, "m features"]
     whiten: Float[Any, "m m"]
@@ -101,28 +111,60 @@ class TrainedGP(Predictor):
             squared = ((features * self.rates - self.anchors) ** 2).sum(-1)
             basis = matern(squared, jnp) @ self.whiten
             mean = self.centre + basis @ self.weights @ self.loadings
-            doubt = self.signal * jnp.maximum(1 - basis**2 @ self.explained, 1e-7)
+            variance = self.signal * jnp.maximum(1 - basis**2 @ self.explained, 1e-7)
             noise = (self.signal * self.noise) @ self.loadings**2 + self.unexplained
-        # The doubt grows away from the runs. As spread, calibration cannot trade it for a constant.
-        return Moments(mean, jnp.sqrt(noise + 1e-12), jnp.sqrt(doubt)[:, None] * self.loadings)
+        # The scores' variance grows away from the runs. As `spread`, it cannot be traded for a
+        # constant by the calibration.
+        return Moments(mean, jnp.sqrt(noise + 1e-12), jnp.sqrt(variance)[:, None] * self.loadings)
 
 
-def _solve(
+class _Regression(NamedTuple):
+    """The posterior of a linear regression, in a `rotation` of the basis that makes it diagonal."""
+
+    rotation: Float[np.ndarray, "m m"]
+    precision: Float[np.ndarray, "m c"]
+    weights: Float[np.ndarray, "m c"]
+
+    def left_out_errors(
+        self, basis: Float[np.ndarray, "n m"], scores: Float[np.ndarray, "n c"]
+    ) -> Float[np.ndarray, "n c"]:
+        """Each run's error if it were left out, which is its residual over 1 − its leverage."""
+        rotated = basis @ self.rotation
+        leverage = rotated**2 @ (1 / self.precision)
+        return (scores - rotated @ self.weights) / np.maximum(1 - leverage, 1e-3)
+
+
+def _regress(
     basis: Float[np.ndarray, "n m"],
     scores: Float[np.ndarray, "n c"],
     noise: Float[np.ndarray, " c"],
-) -> tuple[Float[np.ndarray, "m m"], Float[np.ndarray, "m c"], Float[np.ndarray, "m c"]]:
-    """The rotation that makes the weights independent, and then their precisions and means."""
-    strengths, rotation = np.linalg.eigh(basis.T @ basis)
-    precision = np.maximum(strengths, 0)[:, None] + noise
-    return rotation, precision, rotation.T @ (basis.T @ scores) / precision
+) -> _Regression:
+    eigenvalues, rotation = np.linalg.eigh(basis.T @ basis)
+    precision = np.maximum(eigenvalues, 0)[:, None] + noise
+    return _Regression(rotation, precision, rotation.T @ (basis.T @ scores) / precision)
 
 
-def _trust(
+def _principal_components(
+    runs: Runs, most: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The mean curve, the components' loadings, the runs' standardised scores, and their sizes."""
+    centre = runs.responses.mean(0)
+    curves = (runs.responses - centre) * runs.emphasis
+    if min(curves.shape) > max(FULL_SVD_UP_TO, 2 * most):
+        _, values, axes = scipy.sparse.linalg.svds(curves, most, rng=rng)
+    else:
+        _, values, axes = np.linalg.svd(curves, full_matrices=False)
+    order = np.argsort(-values)[:most]
+    axes = axes[order[values[order] >= FAINTEST_COMPONENT * values.max()]]
+    sizes = np.maximum((curves @ axes.T).std(0), 1e-12)
+    return centre, axes * sizes[:, None] / runs.emphasis, curves @ axes.T / sizes, sizes
+
+
+def _inverse_noise(
     features: Float[np.ndarray, "n features"], errors: Float[np.ndarray, " n"]
 ) -> Float[np.ndarray, "n 1"] | None:
     """One over each run's relative noise, if the errors clearly grow with some feature."""
-    logs = np.log(errors + 0.1 * np.median(errors) + 1e-12)
+    logs = np.log(errors + 0.1 * np.median(errors) + 1e-12)  # An error near 0 is only luck.
     logs, features = logs - logs.mean(), features - features.mean(0)
     norms = np.linalg.norm(features, axis=0) * np.linalg.norm(logs)
     if not (clear := abs(logs @ features) * len(logs) ** 0.5 > CLEAR_TREND * norms).any():
@@ -134,7 +176,7 @@ def _trust(
 def _merge_replicates(runs: Runs) -> Runs:
     """One mean run for each group whose designs all but coincide.
 
-    They share their specimen's luck, which the process would otherwise take for fine detail.
+    They share their specimen's own error, which the process would otherwise take for fine detail.
     """
     _, first, group = np.unique(runs.groups, return_index=True, return_inverse=True)
     apart = abs(runs.features - runs.features[first[group]]).max(1) > REPLICATE_SPREAD
@@ -150,79 +192,12 @@ def _merge_replicates(runs: Runs) -> Runs:
     )
 
 
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
 def _padded(array: np.ndarray, *sizes: int) -> np.ndarray:
+    """In float32, with zeros that bring its leading axes to these sizes."""
     padded = np.zeros(sizes + array.shape[len(sizes) :], np.float32)
     padded[tuple(map(slice, array.shape))] = array
     return padded
-
-
-def matern(squared: Any, xp: ModuleType) -> Any:
-    distance = xp.sqrt(5 * squared + 1e-12)
-    return (1 + distance + distance**2 / 3) * xp.exp(-distance)
-
-
-def _principal_axes(curves: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    if min(curves.shape) > max(256, 2 * most):
-        _, values, axes = scipy.sparse.linalg.svds(curves, most, rng=rng)
-    else:
-        _, values, axes = np.linalg.svd(curves, full_matrices=False)
-    order = np.argsort(-values)[:most]
-    return axes[order[values[order] >= 1e-4 * values.max()]]
-
-
-def tune_rates(
-    features: Float[np.ndarray, "n features"], values: Float[np.ndarray, " n"]
-) -> Float[np.ndarray, " features"]:
-    """The inverse lengths with which a process explains these values best."""
-    scores = (values - values.mean()) / (values.std() or 1)
-    return _tune(features, scores[:, None], np.ones(1), GP.steps, None)[0]
-
-
-def _tune(
-    features: np.ndarray, scores: np.ndarray, size: np.ndarray, steps: int, rates: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Inverse lengths, and each component's noise ratio and signal variance.
-
-    One eigendecomposition serves all components, and gives the exact gradient in closed form.
-    """
-    count, width = features.shape
-    # The components share their lengths, so those that carry the curve get the most say.
-    say = size / size.sum() * min(len(size), 3)
-    usual = -0.5 * np.log(width) - 0.5
-
-    def cost(logs: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        inputs, noise = features * np.exp(logs[:width]), np.exp(logs[width:])
-        squared = squared_distances(inputs, inputs)
-        values, vectors = np.linalg.eigh(matern(squared, np))
-        inverse = 1 / (np.maximum(values, 0)[:, None] + noise)
-        rotated = vectors.T @ scores
-        signal = (rotated**2 * inverse).mean(0) + 1e-12
-        total = (count * np.log(signal) - np.log(inverse).sum(0)) / 2
-        solved = vectors @ (rotated * inverse) / np.sqrt(signal)
-        by_kernel = (vectors * (inverse @ say)) @ vectors.T - (solved * say) @ solved.T
-        distance = np.sqrt(5 * squared)
-        by_squared = by_kernel * (1 + distance) * np.exp(-distance) * (-5 / 12)
-        by_rates = 4 * (by_squared.sum(1) @ inputs**2 - (inputs * (by_squared @ inputs)).sum(0))
-        by_noise = noise * (inverse.sum(0) - (solved**2).sum(0)) / 2
-        away = logs[:width] - usual  # A weak prior keeps the lengths sane on few runs.
-        return total @ say + away @ away / 4, np.append(by_rates + away / 2, say * by_noise), signal
-
-    first = np.full(width, usual) if rates is None else np.log(rates)
-    start = np.append(first, np.log(np.minimum(0.03 * size[0] / size, 10)))
-    bounds = [(-7, 3)] * width + [(np.log(LEAST_NOISE), 7)] * len(size)
-    # In these units the faint components' noise levels converge as fast as the rest.
-    unit = np.append(np.ones(width), say**-0.5)
-
-    def scaled_cost(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope, _ = cost(x * unit)
-        return value / count, slope * unit / count
-
-    limits = np.array(bounds) / unit[:, None]
-    options = {"maxiter": steps, "ftol": 1e-5}
-    logs = (
-        unit
-        * scipy.optimize.minimize(
-            scaled_cost, start / unit, jac=True, bounds=limits, options=options
-        ).x
-    )
-    return np.exp(logs[:width]), np.exp(logs[width:]), cost(logs)[2]

@@ -1,6 +1,7 @@
 """The paper's LSTM with Monte Carlo dropout (Sec. 4.3), and a tuned ensemble of small ones."""
 
 import math
+from functools import cache
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -8,25 +9,53 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from guidejax.errors import InputError, require_count
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs
-from guidejax.surrogates.ensemble import Batch, Ensemble, Outputs, muon, shared_frames
-from guidejax.surrogates.field import INPUT_SCALE
+from guidejax.surrogates.correlation import fit_gamma, kernel_samples
+from guidejax.surrogates.ensemble import (
+    INPUT_SCALE,
+    MAX_WIDTH,
+    Batch,
+    Ensemble,
+    Optimiser,
+    Outputs,
+    Sizes,
+    shared_frames,
+)
 from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds
-from guidejax.surrogates.kernel import fit_gamma, kernel_samples
+from guidejax.surrogates.training import train_members
 
-PAPER_EPOCHS = 300
+PAPER = {
+    "encoder": (),
+    "units": (256, 128),
+    "dense": (256, 256),
+    "length": None,
+    "gain": False,
+    "positive": True,
+    "members": 1,
+    "dropout": 0.2,
+    "masks": 30,
+    "covariance": "kernel",
+    "batch_size": 64,
+    "learning_rate": 1e-3,
+    "weight_decay": 0.0,
+    "tuned": False,
+}
+PAPER_EPOCHS = 300  # The paper gives no length of training.
+STEPS_A_ROOT_RUN, LEAST_STEPS, MAX_STEPS = 170, 1200, 24_000
+SMOOTHING = 0.02  # In the runs' standard deviations: below it, the absolute error turns square.
+CURVE_WEIGHT = 10  # Of the curve's loss, beside that of a jump's place.
 
 
 class Network(nnx.Module):
     """An optional dense encoder, stacked LSTMs, then linear layers that are each dropped out."""
 
-    def __init__(self, settings: "LSTM", features: int, points: int, branches: int, rngs: nnx.Rngs):
+    def __init__(self, settings: "LSTM", sizes: Sizes, rngs: nnx.Rngs):
+        features, points, branches = sizes
         self.stride = math.ceil(points / (settings.length or points))
         widths = (features, *settings.encoder)
         self.encoder = _stack(nnx.Linear, widths, rngs)
@@ -34,7 +63,6 @@ class Network(nnx.Module):
         self.dense = _stack(nnx.Linear, (settings.units[-1], *settings.dense), rngs)
         self.output = nnx.Linear(settings.dense[-1], branches * self.stride, rngs=rngs)
         self.place = nnx.Linear(widths[-1], PLACE_OUTPUTS, rngs=rngs) if branches > 1 else None
-        # Small weights start the encoder out nearly linear, which generalises better.
         for layer in self.encoder[:1]:
             layer.kernel[...] = INPUT_SCALE * layer.kernel[...]
         zeros, size = nnx.initializers.zeros, (widths[-1], settings.units[-1])
@@ -64,6 +92,7 @@ class Network(nnx.Module):
         return states, None if self.place is None else self.place(x)
 
     def head(self, x: Float[Array, "*n units"], masks: list[Any]) -> Float[Array, "*n outputs"]:
+        """The linear layers after the LSTMs, each with its dropout mask."""
         for layer, mask in zip(self.dense, masks, strict=True):
             x = layer(x) * mask
         return self.output(x)
@@ -71,6 +100,16 @@ class Network(nnx.Module):
 
 def _stack(layer: Any, widths: tuple[int, ...], rngs: nnx.Rngs) -> nnx.List:
     return nnx.List([layer(*size, rngs=rngs) for size in pairwise(widths)])
+
+
+def _network(settings: "LSTM", weights: PyTree, sizes: Sizes) -> Network:
+    """One member, from its plain dictionary of weights."""
+    return nnx.merge(_structure(settings, sizes), weights)
+
+
+@cache
+def _structure(settings: "LSTM", sizes: Sizes) -> Any:
+    return nnx.graphdef(nnx.eval_shape(lambda: Network(settings, sizes, nnx.Rngs(0))))
 
 
 @stored_as("lstm settings")
@@ -112,7 +151,7 @@ class LSTM(Ensemble):
     def __post_init__(self) -> None:
         self.encoder, self.units, self.dense = map(tuple, (self.encoder, self.units, self.dense))
         for width in (*self.encoder, *(self.units or [None]), *(self.dense or [None])):
-            require_count("Each layer's width", width, 1, 2**14)
+            require_count("Each layer's width", width, 1, MAX_WIDTH)
         require_count("masks", self.masks, 1, 1024)
         require_count("length", 1 if self.length is None else self.length)
         if self.covariance not in ("kernel", "ensemble"):
@@ -123,31 +162,22 @@ class LSTM(Ensemble):
     @classmethod
     def paper(cls, **changes: Any) -> "LSTM":
         """The network of Sec. 4.3, with the covariance of Eqs. 1 and 2."""
-        network: dict[str, Any] = {
-            "encoder": (),
-            "units": (256, 128),
-            "dense": (256, 256),
-            "length": None,
-        }
-        network["gain"] = False
-        ensemble = {"members": 1, "dropout": 0.2, "masks": 30, "covariance": "kernel"}
-        training = {"batch_size": 64, "learning_rate": 1e-3, "weight_decay": 0.0, "tuned": False}
-        settings: dict[str, Any] = {**network, **ensemble, **training, "positive": True}
-        return cls(**settings | changes)
+        settings: dict[str, Any] = PAPER | changes
+        return cls(**settings)
 
-    def network(self, features: int, points: int, branches: int, rngs: nnx.Rngs) -> Network:
-        return Network(self, features, points, branches, rngs)
+    def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
+        return nnx.to_pure_dict(nnx.state(Network(self, sizes, nnx.Rngs(key))))
 
-    def optimiser(self, steps: Array, decay: Array) -> optax.GradientTransformation:
-        return (
-            muon(self.learning_rate, steps, decay) if self.tuned else optax.adam(self.learning_rate)
-        )
+    def optimiser(self) -> Optimiser:
+        return "muon" if self.tuned else "adam"
 
     def default_steps(self, runs: int) -> int:
-        steps = 170 * runs**0.5 if self.tuned else PAPER_EPOCHS * runs / self.batch_size
-        return int(np.clip(steps, 1200, 24_000))
+        by_epochs = PAPER_EPOCHS * runs / self.batch_size
+        steps = STEPS_A_ROOT_RUN * runs**0.5 if self.tuned else by_epochs
+        return int(np.clip(steps, LEAST_STEPS, MAX_STEPS))
 
     def draw_masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> list[Array]:
+        """A dropout mask for each linear layer, scaled to a mean of 1."""
         keep, keys = 1 - self.dropout, jax.random.split(key, len(self.dense))
         kept = (
             jax.random.bernoulli(k, keep, (*shape, n))
@@ -156,13 +186,11 @@ class LSTM(Ensemble):
         return [mask.astype(jnp.float32) / keep for mask in kept]
 
     def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:
-        if not self.positive:
-            return shared_frames(runs) if self.tuned else super().frames(runs)
-        # The softplus gives the curve itself, in one unit for all its points.
-        frame = np.stack([-runs.centre / runs.scale, 1 / runs.emphasis]).astype(np.float32)
-        return frame[:, None].repeat(1 if runs.jumps is None else 2, axis=1)
+        if self.positive:  # The softplus gives the curve itself.
+            return shared_frames(runs, centre=0)
+        return shared_frames(runs) if self.tuned else super().frames(runs)
 
-    def finish(
+    def curves(
         self, outputs: Float[Array, "*n steps outputs"], frames: Array
     ) -> Float[Array, "*n b k"]:
         """Standardised curves from the last layer."""
@@ -171,17 +199,20 @@ class LSTM(Ensemble):
         curves = split.reshape(*split.shape[:-2], -1)[..., :points]
         return frames[0] + frames[1] * (nnx.softplus(curves) if self.positive else curves)
 
-    def outputs(self, network: Network, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
+    def outputs(self, weights: PyTree, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
+        network = _network(self, weights, batch.sizes)
         states, place = network.states(batch.features, batch.grid)
         # A mask that lasts the whole curve is what gives the dropout curves a covariance.
         shape = len(states), 1 if self.covariance == "ensemble" else states.shape[1]
         masks = [1] * len(self.dense) if key is None else self.draw_masks(key, shape)
         outputs = network.head(states, masks)
-        return Outputs(self.finish(outputs, batch.frames), place)
+        return Outputs(self.curves(outputs, batch.frames), place)
 
     def misfit(self, errors: Float[Array, "n k"], std: Any, emphasis: Array) -> Float[Array, ""]:
         squared = (errors * emphasis) ** 2
-        return 10 * jnp.sqrt(squared + 0.02**2).mean() if self.tuned else squared.mean()
+        if not self.tuned:
+            return squared.mean()
+        return CURVE_WEIGHT * jnp.sqrt(squared + SMOOTHING**2).mean()
 
     def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedLSTM":
         if self.positive and (runs.responses < -runs.centre / runs.scale - 1e-4).any():
@@ -190,26 +221,37 @@ class LSTM(Ensemble):
                 "Use LSTM(), or LSTM.paper(positive=False)."
             )
         runs = runs if self.tuned else runs._replace(jumps=None)
-        training, dropping = jax.random.split(key)
-        weights = self.train_members(runs, training, previous)
-        frames = self.frames(runs)
-        layout = runs.features.shape[1], len(runs.grid), frames.shape[1]
-
-        def fold(weights: PyTree, masks: list[Array]) -> Array:
-            # Under a fixed mask the head is affine: its values at 0 and the unit vectors say all.
-            probes = jnp.eye(self.units[-1] + 1, self.units[-1], -1)
-            values = self.assemble(weights, *layout).head(probes, masks)
-            return values.at[:, 1:].add(-values[:, :1])
-
-        heads = jax.vmap(fold)(weights, self.draw_masks(dropping, (self.members, self.masks, 1)))
+        for_training, for_masks = jax.random.split(key)
+        weights, frames = train_members(self, runs, for_training, previous), self.frames(runs)
+        sizes = Sizes(runs.features.shape[1], len(runs.grid), frames.shape[1])
+        heads = self._folded_heads(weights, sizes, for_masks)
         gamma = None
         if self.covariance == "kernel":
             gamma = self.gamma or fit_gamma(runs.grid, runs.responses * runs.emphasis)
-        return TrainedLSTM(self, weights, np.asarray(heads), np.float32(runs.grid), frames, gamma)
+        return TrainedLSTM(self, weights, heads, np.float32(runs.grid), frames, gamma)
+
+    def _folded_heads(
+        self, weights: PyTree, sizes: Sizes, key: PRNGKeyArray
+    ) -> Float[np.ndarray, "members masks units+1 outputs"]:
+        """Each member's linear layers under each fixed mask, as one bias row and one matrix.
+
+        With its mask fixed, the head is an affine map h. So its bias is h(0), and row i of its
+        matrix is h(eᵢ) − h(0).
+        """
+        zero_and_units = jnp.eye(self.units[-1] + 1, self.units[-1], -1)
+
+        def fold(weights: PyTree, masks: list[Array]) -> Array:
+            values = _network(self, weights, sizes).head(zero_and_units, masks)
+            return values.at[:, 1:].add(-values[:, :1])
+
+        masks = self.draw_masks(key, (self.members, self.masks, 1))
+        return np.asarray(jax.vmap(fold)(weights, masks))
 
 
 @stored_as("lstm")
 class TrainedLSTM(Predictor):
+    """Each of the `heads`, a member's linear layers under one mask, gives one dropout curve."""
+
     settings: LSTM = eqx.field(static=True)
     weights: PyTree
     heads: Float[Any, "members masks units+1 outputs"]
@@ -221,10 +263,10 @@ class TrainedLSTM(Predictor):
         _, branches, points = self.frames.shape
 
         def member(weights: PyTree, heads: Array) -> tuple[Array, Array | None]:
-            network = self.settings.assemble(weights, len(features), points, branches)
+            network = _network(self.settings, weights, Sizes(len(features), points, branches))
             states, place = network.states(features, self.grid)
             outputs = states @ heads[:, 1:] + heads[:, :1]
-            curves = self.settings.finish(outputs, self.frames)
+            curves = self.settings.curves(outputs, self.frames)
             return curves, None if place is None else passed_log_odds(place, points)
 
         curves, log_odds = jax.vmap(member)(self.weights, self.heads)

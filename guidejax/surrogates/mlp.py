@@ -1,4 +1,4 @@
-"""A deep ensemble of multilayer perceptrons with variance heads."""
+"""A deep ensemble of multilayer perceptrons. Each has a mean and an error for every point."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -8,35 +8,26 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jax.nn.initializers import lecun_normal, zeros
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from guidejax.errors import require_count
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs
-from guidejax.surrogates.ensemble import Batch, Ensemble, Outputs
+from guidejax.surrogates.ensemble import (
+    LEAST_STD,
+    MAX_WIDTH,
+    Batch,
+    Ensemble,
+    Optimiser,
+    Outputs,
+    Sizes,
+)
 from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds
-from guidejax.surrogates.knots import between, find_knots
+from guidejax.surrogates.knots import find_knots, spline
+from guidejax.surrogates.layers import key_stream, linear, new_layer, perceptron
 
-LEAST_STD = 1e-3
-
-
-class Network(nnx.Module):
-    def __init__(self, widths: tuple[int, ...], points: int, branches: int, rngs: nnx.Rngs):
-        self.shape = branches, points
-        sizes = pairwise(widths)
-        self.hidden = nnx.List([nnx.Linear(*size, rngs=rngs) for size in sizes])
-        outputs = 2 * branches * points + (branches - 1) * PLACE_OUTPUTS
-        self.head = nnx.Linear(widths[-1], outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
-
-    def __call__(self, x: Float[Array, "*n features"], frames: Array) -> Outputs:
-        for layer in self.hidden:
-            x = nnx.silu(layer(x))
-        size, shape = self.shape[0] * self.shape[1], (*x.shape[:-1], *self.shape)
-        mean, width, place = jnp.split(self.head(x), [size, 2 * size], axis=-1)
-        std = LEAST_STD + jnp.exp(jnp.minimum(width, 0)) + jnp.where(width > 0, width, 0)
-        mean, std = frames[0] + frames[1] * mean.reshape(shape), frames[1] * std.reshape(shape)
-        return Outputs(mean, place if place.size else None, std)
+STEPS_A_RUN, LEAST_STEPS, MAX_STEPS = 10, 1200, 30_000
 
 
 @stored_as("mlp settings")
@@ -59,65 +50,96 @@ class MLP(Ensemble):
     def __post_init__(self) -> None:
         self.widths = tuple(self.widths)
         for width in self.widths or [None]:
-            require_count("Each of widths", width, 1, 2**14)
+            require_count("Each of widths", width, 1, MAX_WIDTH)
 
-    def network(self, features: int, points: int, branches: int, rngs: nnx.Rngs) -> Network:
-        return Network((features, *self.widths), points, branches, rngs)
+    def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
+        keys, shapes = key_stream(key), pairwise((sizes.features, *self.widths))
+        hidden = [new_layer(keys, *shape, lecun_normal()) for shape in shapes]
+        outputs = 2 * sizes.branches * sizes.points + (sizes.branches - 1) * PLACE_OUTPUTS
+        head = new_layer(keys, self.widths[-1], outputs, zeros)
+        return {"hidden": dict(enumerate(hidden)), "head": head}
 
     def default_steps(self, runs: int) -> int:
-        return int(np.clip(10 * runs, 1200, 30_000))
+        return int(np.clip(STEPS_A_RUN * runs, LEAST_STEPS, MAX_STEPS))
 
-    def outputs(self, network: Network, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
-        return network(batch.features, batch.frames)
+    def optimiser(self) -> Optimiser:
+        return "adamw"
+
+    def outputs(self, weights: PyTree, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
+        return _network(weights, batch.features, batch.frames)
 
     def misfit(self, errors: Float[Array, "n k"], std: Any, emphasis: Array) -> Float[Array, ""]:
-        surprise = jnp.log(std) + jnp.sqrt(1 + (errors / std) ** 2)
-        # β-NLL: the plain likelihood gives up on hard points by calling them noise.
+        """A smoothed Laplace likelihood, log σ + √(1 + e²/σ²), with each point weighed by its σ.
+
+        Without those weights (β-NLL), a network gives up on hard points by calling them noise.
+        """
+        losses = jnp.log(std) + jnp.sqrt(1 + (errors / std) ** 2)
         weights = jax.lax.stop_gradient(std * emphasis)
-        return (weights * surprise).mean() / weights.mean()
+        return (weights * losses).mean() / weights.mean()
 
     def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedMLP":
+        from guidejax.surrogates.training import train_members  # Predicting needs no Optax.
+
         knots, frames = find_knots(runs), self.frames(runs)
         if len(knots) == len(runs.grid):
-            return TrainedMLP(self, frames, self.train_members(runs, key, previous))
-
-        # The spline is linear in its knots' values, so it becomes part of the head.
-        def widen(mean: np.ndarray, width: np.ndarray) -> list[np.ndarray]:
-            return [between(mean * runs.scale[knots], knots) / runs.scale, between(width, knots)]
-
-        names = "responses", "grid", "centre", "scale"
-        few = runs._replace(**{name: getattr(runs, name)[..., knots] for name in names})
+            return TrainedMLP(self, frames, train_members(self, runs, key, previous))
+        # A long, smooth curve is learnt at its knots alone.
         start = None
         if previous is not None and previous.frames.shape == frames.shape:
             weights = _with_head(previous.weights, lambda *parts: [p[..., knots] for p in parts])
             start = TrainedMLP(self, frames[..., knots], weights)
-        return TrainedMLP(self, frames, _with_head(self.train_members(few, key, start), widen))
-
-
-def _with_head(weights: PyTree, change: Callable[..., list[np.ndarray]]) -> PyTree:
-    """Change the outputs for the mean and for the width, of curves that do not jump."""
-
-    def changed(leaf: np.ndarray) -> np.ndarray:
-        return np.concatenate(change(*np.split(leaf, 2, axis=-1)), axis=-1).astype(leaf.dtype)
-
-    return weights | {"head": jax.tree.map(changed, weights["head"])}
+        weights = train_members(self, runs.at(knots), key, start)
+        return TrainedMLP(self, frames, _with_spline(weights, knots, runs.scale))
 
 
 @stored_as("mlp")
 class TrainedMLP(Predictor):
+    """`weights` holds those of all the members, stacked."""
+
     settings: MLP = eqx.field(static=True)
     frames: Float[Any, "2 b k"]
     weights: PyTree
 
     def __call__(self, features: Float[Array, " features"]) -> Moments:
-        _, count, points = self.frames.shape
-
-        def member(weights: PyTree) -> Outputs:
-            network = self.settings.assemble(weights, len(features), points, count)
-            return network(features, self.frames)
-
-        branches, place, stds = jax.vmap(member)(self.weights)
-        log_odds = None if place is None else passed_log_odds(place, points)
-        mean, spread, jump = combine(branches, log_odds)
-        variance, _, _ = combine(jnp.square(stds), log_odds)  # type: ignore[arg-type]
+        members: Any = jax.vmap(_network, (0, None, None))(self.weights, features, self.frames)
+        points = self.frames.shape[-1]
+        log_odds = None if members.place is None else passed_log_odds(members.place, points)
+        mean, spread, jump = combine(members.branches, log_odds)
+        variance, _, _ = combine(jnp.square(members.std), log_odds)
         return Moments(mean, jnp.sqrt(variance + LEAST_STD**2), spread, jump)
+
+
+def _network(
+    weights: PyTree, features: Float[Array, "*n features"], frames: Float[Array, "2 b k"]
+) -> Outputs:
+    shift, scale = frames
+    outputs = linear(weights["head"], perceptron(weights["hidden"], features))
+    mean, raw_std, place = jnp.split(outputs, [scale.size, 2 * scale.size], axis=-1)
+    # Exponential below 0 and linear above, so that it is positive and cannot overflow.
+    std = LEAST_STD + jnp.exp(jnp.minimum(raw_std, 0)) + jnp.where(raw_std > 0, raw_std, 0)
+    shape = *features.shape[:-1], *scale.shape
+    return Outputs(
+        shift + scale * mean.reshape(shape),
+        place if place.size else None,
+        scale * std.reshape(shape),
+    )
+
+
+def _with_spline(
+    weights: PyTree, knots: Int[np.ndarray, " m"], scale: Float[np.ndarray, " k"]
+) -> PyTree:
+    """The weights for every point. A spline is linear in its knots, so it joins the last layer."""
+
+    def widen(mean: np.ndarray, raw_std: np.ndarray) -> list[np.ndarray]:
+        return [spline(mean * scale[knots], knots) / scale, spline(raw_std, knots)]
+
+    return _with_head(weights, widen)
+
+
+def _with_head(weights: PyTree, change: Callable[..., list[np.ndarray]]) -> PyTree:
+    """Change the last layer's columns for the mean and for the error. The curves must not jump."""
+
+    def changed(leaf: np.ndarray) -> np.ndarray:
+        return np.concatenate(change(*np.split(leaf, 2, axis=-1)), axis=-1).astype(leaf.dtype)
+
+    return weights | {"head": jax.tree.map(changed, weights["head"])}

@@ -5,13 +5,21 @@ import pandas as pd
 import pytest
 
 import guidejax as gj
+from guidejax.model.fitting.outliers import find_outliers
 from guidejax.model.fitting.survival import learn_survival
-from guidejax.model.fitting.wild import find_wild
 from guidejax.model.scaling import suggest_knee
 from guidejax.runtime.batching import batch_map
 from tests.conftest import GRID, decay
 
 pytestmark = pytest.mark.slow
+
+
+def likeliest(model, target, count):
+    """The best of many random designs and their claims. A search would pick as harshly."""
+    designs = model.space.sample(3000)
+    claims = gj.probability(model, target, designs)
+    best = np.argsort(-claims)[:count]
+    return designs.iloc[best], claims[best]
 
 
 def test_designs_avoid_where_runs_failed_also_after_saving(runs, target, simulate, tmp_path):
@@ -23,11 +31,10 @@ def test_designs_avoid_where_runs_failed_also_after_saving(runs, target, simulat
     gj.fit(data, gj.GP()).save(tmp_path / "m.gjx")
     model = gj.load(tmp_path / "m.gjx")
     assert len(model.runs.failed) == lost.sum()
-    result = gj.design(model, target, 40)
-    worked = target.contains(simulate(result.designs)) & ~fails(result.designs)
-    assert worked.mean() > result.probability.mean() - 0.1 > 0.6
-    doomed = gj.design(model, gj.Target(simulate([1.4, 1, 0.6]), 0.03), min_probability=0.3)
-    assert not doomed.found
+    designs, claims = likeliest(model, target, 30)
+    worked = target.contains(simulate(designs)) & ~fails(designs)
+    assert worked.mean() > claims.mean() - 0.1 > 0.6
+    assert likeliest(model, gj.Target(simulate([1.4, 1, 0.6]), 0.03), 1)[1] < 0.3
 
 
 @pytest.mark.parametrize(("accidents", "corner"), [(0.2, False), (0, True), (0.1, True)])
@@ -62,7 +69,7 @@ def test_large_curves_with_a_reason_are_not_wild():
     steel = np.arange(200) < 3
     rare_label = np.c_[x, steel], decay(1 + x[:, [0, 1, 1]] / 4) * (1 + 300 * steel[:, None])
     resonance = x, (1 + GRID) / (0.01 + ((x - x[0]) ** 2).sum(1, keepdims=True))
-    assert not any(find_wild(*case).any() for case in (rare_label, resonance))
+    assert not any(find_outliers(*case).any() for case in (rare_label, resonance))
 
 
 def test_curves_over_many_decades_are_learnt_on_a_logarithmic_scale(runs, tmp_path):
@@ -73,8 +80,8 @@ def test_curves_over_many_decades_are_learnt_on_a_logarithmic_scale(runs, tmp_pa
     gj.fit(gj.Dataset(runs.designs, falling(runs.designs), GRID), gj.GP()).save(tmp_path / "m.gjx")
     model, wanted = gj.load(tmp_path / "m.gjx"), falling([[1.1, 0.9, 1.0]])[0]
     target = gj.Target(wanted, 0.2 * wanted)
-    result = gj.design(model, target, 20)
-    assert target.contains(falling(result.designs)).mean() >= result.probability.mean() - 0.1 > 0.8
+    designs, claims = likeliest(model, target, 20)
+    assert target.contains(falling(designs)).mean() >= claims.mean() - 0.1 > 0.8
     np.testing.assert_allclose(model.predict([[1.1, 0.9, 1.0]]).mean[0], wanted, rtol=0.03)
     assert suggest_knee(runs.responses) is None
 
@@ -85,9 +92,9 @@ def test_a_specimens_luck_is_not_taken_for_skill(simulate):
     curves = simulate(designs) + rng.normal(0, 0.08, (40, 1)).repeat(3, 0)
     model = gj.fit(gj.Dataset(designs, curves, GRID), gj.GP())
     target = gj.Target(simulate([1, 1, 1]), 0.08)
-    result = gj.design(model, target, 20)
-    made = simulate(result.designs) + rng.normal(0, 0.08, (200, 1, 1))
-    assert result.probability.mean() == pytest.approx(target.contains(made).mean(), abs=0.12)
+    designs, claims = likeliest(model, target, 20)
+    made = simulate(designs) + rng.normal(0, 0.08, (200, 1, 1))
+    assert claims.mean() == pytest.approx(target.contains(made).mean(), abs=0.12)
 
 
 def test_a_rare_label_is_not_beyond_the_data(runs):

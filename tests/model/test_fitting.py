@@ -5,9 +5,9 @@ import pytest
 from scipy.special import ndtr
 
 import guidejax as gj
-from guidejax.model.extrapolation import Extent
 from guidejax.model.fitting import train
-from guidejax.model.fitting.choice import _parts
+from guidejax.model.fitting.choice import blend_weights
+from guidejax.model.fitting.extrapolation import find_extent
 from guidejax.surrogates.base import Moments, Predictor, Runs
 
 pytestmark = pytest.mark.slow
@@ -75,14 +75,14 @@ def test_the_default_drops_a_hopeless_candidate_early_and_says_what_it_kept(
     assert trainings == [96]
     assert model.validation.surrogate == "GP"
     assert model.validation.scores["GP"] < model.validation.scores["line"]
-    assert "Surrogate: GP, by held-out RMSE" in str(model.validation)
+    assert "Surrogate: GP. The errors in a first trial were: line" in str(model.validation)
     designs = runs.space.sample(50)
     assert abs(model.predict(designs).mean - simulate(designs)).mean() < 0.01
 
 
 def test_candidates_that_err_independently_are_blended():
     errors = np.random.default_rng(0).normal(size=(3, 200, 5)) * [[[1]], [[1]], [[6]]]
-    kept, weights = _parts([Moments(None, None, None)] * 3, errors)
+    kept, weights = blend_weights([Moments(None, None, None)] * 3, errors)
     assert kept == [0, 1]
     np.testing.assert_allclose(weights, 0.5, atol=0.05)
 
@@ -112,7 +112,7 @@ def test_the_verdict_gives_tolerances_that_hold_and_says_if_runs_would_help(mode
     validation, errors = noisy.validation, abs(noisy.predict(designs[200:]).mean - curves[200:])
     assert (errors.max(1) < validation.tolerance).mean() == pytest.approx(0.8, abs=0.1)
     np.testing.assert_allclose(validation.along[1, 6:], 1.28 * 0.05, rtol=0.25)
-    assert "from x = 0 to 2" in validation.verdict
+    assert "From x = 0 to 2" in validation.verdict
     assert "would help little" in validation.verdict
     exact = gj.fit(gj.Dataset(designs[:60], simulate(designs[:60])), gj.GP())
     assert "More runs would help:" in exact.validation.verdict
@@ -228,7 +228,7 @@ def test_a_warm_start_is_never_scored_on_a_run_that_it_has_seen(runs):
     lineages = {}
     first = train(runs[:83], Remembering(), 0)
     second = train(runs[:], Remembering(), 0, first)
-    for predictor in second.responses[0].choice.predictors["Remembering"]:
+    for predictor in second.responses[0].trained.choice.predictors["Remembering"]:
         before, after = lineages[id(predictor)]
         assert before == after & set(range(83))
         assert len(after) in (96, 120)
@@ -240,7 +240,7 @@ def test_a_few_runs_far_out_do_not_stretch_the_known_ground():
 
     def extent(features):
         curves = np.zeros((len(features), 1))
-        return Extent.of(Runs(features, curves, None, *np.ones((3, 1))))
+        return find_extent(Runs(features, curves, None, *np.ones((3, 1))))
 
     for features in (bulk, np.vstack([bulk, strays])):
         np.testing.assert_array_equal(extent(features).high, bulk.max(0))

@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +12,8 @@ import pytest
 from scipy import stats
 
 import guidejax as gj
+
+STORED = Path(__file__).parent / "stored"
 
 
 def test_prediction_shapes_and_covariance(model, runs):
@@ -117,7 +121,7 @@ def test_a_cut_or_corrupted_file_is_refused(model, tmp_path, seed):
 
 
 def test_a_blend_saved_in_format_1_predicts_as_it_did():
-    model = gj.load(Path(__file__).parent / "stored/blend-format-1.gjx")
+    model = gj.load(STORED / "blend-format-1.gjx")
     prediction = model.predict({"a": 1.5, "n": 2, "metal": "Au"})
     mean = [1.4984, 1.044, 0.7445, 0.5638, 0.4539, 0.3973]
     std = [0.0098, 0.013, 0.0125, 0.01, 0.0109, 0.0113]
@@ -126,7 +130,7 @@ def test_a_blend_saved_in_format_1_predicts_as_it_did():
 
 
 def test_an_lstm_saved_in_format_1_predicts_as_it_did_also_once_saved_again(tmp_path):
-    gj.load(Path(__file__).parent / "stored/lstm-format-1.gjx").save(tmp_path / "again.gjx")
+    gj.load(STORED / "lstm-format-1.gjx").save(tmp_path / "again.gjx")
     model = gj.load(tmp_path / "again.gjx")
     prediction = model.predict([[0.5, 0.5], [1.3, 0.5]])
     mean = [1.0044, 0.9325, 0.9489, 0.9045, 0.854, 0.8263]
@@ -138,7 +142,7 @@ def test_an_lstm_saved_in_format_1_predicts_as_it_did_also_once_saved_again(tmp_
 
 
 def test_a_model_saved_in_format_2_opens_whole_and_takes_a_spec():
-    model, grid = gj.load(Path(__file__).parent / "stored/gp-format-2.gjx"), np.linspace(0, 1, 6)
+    model, grid = gj.load(STORED / "gp-format-2.gjx"), np.linspace(0, 1, 6)
     mean = [1.50411, 0.61038, 0.24770, 0.10052, 0.04081, 0.01678]
     np.testing.assert_allclose(model.predict([[0.5, 0.5]]).mean[0], mean, atol=2e-5)
     target = gj.Target(1.5 * np.exp(-4.5 * grid), 0.003, grid)
@@ -146,3 +150,33 @@ def test_a_model_saved_in_format_2_opens_whole_and_takes_a_spec():
     assert (len(model.runs), len(model.runs.failed)) == (40, 2)
     peaks = gj.probability(model, gj.Spec("max(y) <= 1.5"), [[0.5, 0.4], [0.5, 0.6]])
     assert peaks == pytest.approx([1, 0], abs=0.06)
+
+
+def test_a_model_saved_in_format_3_predicts_as_it_did():
+    """It has a curve that jumps, a number, a label, a logarithmic scale and failed runs."""
+    model = gj.load(STORED / "named-format-3.gjx")
+    designs = {"a": [1.3, 2.2], "rate": [0.5, 0.5], "metal": ["Au", "Cu"]}
+    force, mass = model.predict(designs).values()
+    mean = [[1.3013, 1.501, 1.5084, -0.0016, 0, 0], [2.1945, 2.3502, 2.4779, 2.3948, 0, 0]]
+    std = [
+        [0.0058, 0.0061, 0.5399, 0.0271, 0.0018, 0.0001],
+        [0.1089, 0.2308, 0.5135, 0.9896, 1.3783, 0.513],
+    ]
+    np.testing.assert_allclose([force.mean[:, ::3], force.std[:, ::3]], [mean, std], atol=3e-4)
+    np.testing.assert_allclose(
+        [mass.mean, mass.std], [[1.4556, 2.1879], [0.1038, 0.1383]], atol=3e-4
+    )
+    assert model.responses[1].survival(model.offsets(designs)) == pytest.approx(40 / 42, abs=1e-4)
+    assert (len(model.runs), len(model.runs.failed), len(model.evidence.offsets)) == (38, 4, 40)
+    assert (model.coupling.shape, model.layout["F"].axes) == ((2, 5, 2, 5), ("mm", "kN"))
+    assert "(RMSE) is 0.103" in str(model.validation["mass"])
+
+
+@pytest.mark.slow
+def test_loading_imports_nothing_that_only_fitting_needs():
+    heavy = ["scipy.stats", "scipy.optimize", "optax", "flax", "numpyro", "guidejax.model.fitting"]
+    paths = [str(STORED / name) for name in ("named-format-3.gjx", "blend-format-1.gjx")]
+    program = f"import sys, guidejax; [*map(guidejax.load, {paths})]; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "guidejax.surrogates.field" in loaded
+    assert not {*heavy} & {*loaded}

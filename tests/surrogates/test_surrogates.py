@@ -1,17 +1,20 @@
 from dataclasses import replace
+from functools import cache
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.optimize import approx_fprime
 
 import guidejax as gj
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.trees import flatten, unflatten
-from guidejax.surrogates import ensemble
+from guidejax.surrogates import training
 from guidejax.surrogates.base import Runs
+from guidejax.surrogates.correlation import fit_gamma, kernel_samples
+from guidejax.surrogates.ensemble import Sizes
 from guidejax.surrogates.jumps import find_jumps
-from guidejax.surrogates.kernel import fit_gamma, kernel_samples
+from guidejax.surrogates.matern import marginal_cost
 
 GRID = np.linspace(0, 1, 24)
 SMALL = {"members": 2, "steps": 600}
@@ -31,6 +34,16 @@ def problem(n, seed, breaks):
     return x, curves * (0.5 + 0.15 * x[:, 1:] > GRID) if breaks else curves
 
 
+def moments_of(features, predictor):
+    return predictor(features)
+
+
+def predict(predictor, features):
+    """Predictors of one shape share their compiled code."""
+    return batch_map(moments_of, features, predictor, chunk=50)
+
+
+@cache
 def train(surrogate, breaks=False, offset=0):
     x, curves = problem(200, 0, breaks)
     centre, scale = curves.mean(0), np.maximum(curves.std(0), 1e-3)
@@ -53,7 +66,7 @@ def test_learns_unseen_curves_and_survives_saving(name):
     x, curves = problem(50, 1, breaks=False)
     arrays = {}
     restored = unflatten(flatten(predictor, arrays), arrays)
-    moments, again = (jax.jit(jax.vmap(p.__call__))(jnp.asarray(x)) for p in (predictor, restored))
+    moments, again = (predict(p, x) for p in (predictor, restored))
     errors = runs.centre + runs.scale * moments.mean - curves
     assert np.sqrt(np.mean(errors**2)) < (0.3 if name == "paper" else 0.1) * curves.std(0).mean()
     assert (moments.std > 0).all()
@@ -64,7 +77,7 @@ def test_learns_unseen_curves_and_survives_saving(name):
 def test_networks_place_a_jump(name):
     predictor, _ = train(SURROGATES[name], breaks=True)
     x, curves = problem(50, 1, breaks=True)
-    jump = jax.jit(jax.vmap(predictor.__call__))(jnp.asarray(x)).jump
+    jump = predict(predictor, x).jump
     assert abs((jump.log_odds > 0).sum(1) - (curves == 0).sum(1)).max() <= 1
 
 
@@ -77,7 +90,7 @@ def test_a_field_learns_a_moving_peak_on_a_logarithmic_grid():
 
     def error(surrogate):
         predictor = surrogate.train(runs.take(np.arange(60)), jax.random.key(0))
-        mean = jax.jit(jax.vmap(predictor.__call__))(x[60:]).mean
+        mean = predict(predictor, x[60:]).mean
         return np.sqrt(np.mean((centre + scale * mean - curves[60:]) ** 2))
 
     assert error(gj.NeuralField(members=1)) < 0.1 * error(gj.GP())
@@ -89,9 +102,7 @@ def test_a_warm_start_goes_on_from_the_earlier_weights(name):
     brief, key = replace(SURROGATES[name], steps=20), jax.random.key(0)
 
     def error(predictor):
-        return abs(
-            jax.jit(jax.vmap(predictor.__call__))(runs.features).mean - runs.responses
-        ).mean()
+        return abs(predict(predictor, runs.features).mean - runs.responses).mean()
 
     assert error(brief.retrain(runs, key, trained)) < 0.2 * error(brief.train(runs, key))
 
@@ -108,16 +119,22 @@ def test_only_a_lasting_step_whose_place_varies_is_a_jump():
 
 
 def test_the_papers_network_is_that_of_section_4_3():
-    from flax import nnx
-
     settings = gj.LSTM.paper()
-    network = nnx.eval_shape(lambda: settings.network(10, 100, 1, nnx.Rngs(0)))
+    network = jax.eval_shape(lambda: settings.initial_weights(jax.random.key(0), Sizes(10, 100, 1)))
     lstm = 4 * 256 * (11 + 256 + 1) + 4 * 128 * (256 + 128 + 1)
     dense = 129 * 256 + 257 * 256 + 257
-    assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(network))) == lstm + dense
+    assert sum(leaf.size for leaf in jax.tree.leaves(network)) == lstm + dense
     assert (settings.dropout, settings.masks, settings.batch_size) == (0.2, 30, 64)
     with pytest.raises(gj.InputError, match="softplus"):
         train(settings, offset=-10)
+
+
+def test_the_written_gradient_of_the_marginal_likelihood_is_right():
+    rng = np.random.default_rng(0)
+    logs = rng.normal(size=5)
+    data = rng.normal(size=(20, 3)), rng.normal(size=(20, 2)), np.array([2, 0.5])
+    expected = approx_fprime(logs, lambda at: marginal_cost(at, *data)[0])
+    np.testing.assert_allclose(marginal_cost(logs, *data)[1], expected, atol=1e-4)
 
 
 def test_gamma_is_recovered_from_curves_that_have_it():
@@ -146,11 +163,11 @@ def test_bad_settings_are_refused(make):
 
 def test_an_accelerator_trains_in_one_trip(monkeypatch):
     trips = []
-    monkeypatch.setattr(ensemble, "on_accelerator", lambda: True)
+    monkeypatch.setattr(training, "on_accelerator", lambda: True)
     monkeypatch.setattr(
-        ensemble, "batch_map", lambda *a, **k: trips.append(a) or batch_map(*a, **k)
+        training, "batch_map", lambda *a, **k: trips.append(a) or batch_map(*a, **k)
     )
     predictor, runs = train(gj.MLP(widths=(24,), **SMALL))
     assert [trip[0].__name__ for trip in trips] == ["_start", "_advance"]
-    predicted = batch_map(lambda x: predictor(x).mean, runs.features, chunk=200)
+    predicted = predict(predictor, runs.features).mean
     assert (predicted - runs.responses).std() < 0.1

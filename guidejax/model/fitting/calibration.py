@@ -1,4 +1,8 @@
-"""Fitting a calibration to held-out runs."""
+"""Fitting a `Calibration`, so that its probabilities come true on held-out runs.
+
+First the errors are fitted point by point, which gives their size and their correlation. Then the
+whole is tuned on practice bands, whose outcomes are known.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,15 +13,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy.optimize import minimize
 
-from guidejax.model.bands import Trials
-from guidejax.model.calibration import (
-    LOG_SCALE_PRIOR,
-    TAILS_PRIOR,
-    Calibration,
-    fit_log_odds,
-    log_loss,
-)
-from guidejax.model.fitting.sizing import fit_gains, typical_errors
+from guidejax.model.bands import PracticeBands
+from guidejax.model.calibration import Calibration, fit_log_odds, log_loss
+from guidejax.model.fitting.variances import fit_gains, typical_errors
 from guidejax.model.forecast import Scoring, log_odds
 from guidejax.model.pivots import choose_pivots
 from guidejax.model.sizing import branch_errors
@@ -25,152 +23,132 @@ from guidejax.problem.band import Band
 from guidejax.runtime.batching import batch_map
 from guidejax.surrogates.base import Moments
 
-RANK = 20
-LEAST_NUGGET = 0.004
+RANK = 20  # Of the errors' correlation along the curve.
+LEAST_NUGGET = 0.004  # The share of each point's variance that always counts as its own.
+MAX_SCORE = 5  # In standard deviations, so that one stray run makes no correlation.
+# On the logarithms of `gains`. The moments are already sized, so these need change little.
+LOG_GAIN_BOUNDS = [(-1.0, 1.0), (-1.0, 1.0), (-3.0, 1.0)]
+
 MAX_PIVOTS = 64
-POINTS = 64
-TUNING_POINTS = 256  # Of a longer curve, about so many are enough to tune on.
-# On the logarithms of `gains`. The moments are already sized, and the floor guards against that.
-GAIN_BOUNDS = [(-1.0, 1.0), (-1.0, 1.0), (-3.0, 1.0)]
 PIVOT_TOLERANCE = 0.04  # The change of a probability that fewer pivots may make.
-BANDS_A_RUN = 3  # How many independent outcomes all the practice bands of one run are worth.
+PIVOT_BANDS, PIVOT_SAMPLES = 256, 256  # So many bands choose the pivots, with so many samples each.
+
+SAMPLES = 64  # Of each band's integral. Its noise averages out over the bands.
+TUNING_POINTS = 256  # Of a longer curve, about so many are enough to tune on.
+LEAST_TUNING_BANDS = 1024
+# The bands of one run rise and fall together. They are worth so many independent outcomes.
+OUTCOMES_A_RUN = 3
 FIRST_TAILS = 0.35
+# Standard deviations of the priors that hold the tuning back where the runs are few. That of the
+# tails is also their expected value.
+LOG_SCALE_PRIOR, TAILS_PRIOR = 0.5, 0.3
+# Nelder–Mead over the log scale and the tails. Each evaluation scores every tuning band.
+TUNING = {"initial_simplex": [[0, FIRST_TAILS], [0.25, FIRST_TAILS], [0.1, 0.6]], "maxfev": 16}
+# The runs are repeated up to a power of two, and short curves' to this many, so that a fit to a few
+# more runs compiles nothing anew.
+PADDED_RUNS, MAX_PADDED_VALUES = 512, 2**20
 
 
-class HeldOut(NamedTuple):
-    """Predictions for runs that training did not see, their true curves, and practice bands."""
+class Practice(NamedTuple):
+    """Predictions for held-out runs, their true curves, and practice bands that are put to them.
+
+    Only the runs that a band names count. `scale` is 0 where the runs never differ.
+    """
 
     moments: Moments
     responses: Float[np.ndarray, "n k"]
-    trials: Trials
-    scale: Float[np.ndarray, " k"]  # 0 where the runs never differ.
+    bands: PracticeBands
+    scale: Float[np.ndarray, " k"]
 
-    @property
-    def errors(self) -> Float[np.ndarray, "n k"]:
-        return self.responses - self.moments.mean
+    @classmethod
+    def of(
+        cls, moments: Moments, responses: np.ndarray, bands: PracticeBands, scale: np.ndarray
+    ) -> "Practice":
+        count, each = len(responses), sum(leaf[0].size for leaf in jax.tree.leaves(moments))
+        least = PADDED_RUNS if PADDED_RUNS * each <= MAX_PADDED_VALUES else 1
+        rows = np.arange(max(1 << (count - 1).bit_length(), least)) % count
+        padded = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32)[rows], moments)
+        return cls(padded, responses[rows], bands, scale)
 
     @property
     def outcomes(self) -> Bool[np.ndarray, " m"]:
-        return self.trials.band.contains(self.responses[self.trials.rows])
+        return self.bands.band.contains(self.responses[self.bands.rows])
 
-    def only(self, runs: Bool[np.ndarray, " n"]) -> "HeldOut":
-        """The practice bands of some runs alone. Shapes stay, so nothing recompiles."""
-        return self._replace(trials=self.trials.take(runs[self.trials.rows]))
+    def only(self, runs: Bool[np.ndarray, " n"]) -> "Practice":
+        """With the bands of these runs alone."""
+        return self._replace(bands=self.bands.take(runs[self.bands.rows]))
 
-    def first(self, bands: int) -> "HeldOut":
-        return self._replace(trials=self.trials.take(np.arange(len(self.trials.rows))[:bands]))
-
-    def thin(self, curves: Any) -> Any:
-        """Evenly spaced points of each array of curves, unless they miss where the runs differ."""
-        stride = max(len(self.scale) // TUNING_POINTS, 1)
-        stride = stride if 2 * self.scale[::stride].max() >= self.scale.max() else 1
-        return jax.tree.map(lambda leaf: leaf[..., ::stride], curves)
-
-    def thinned(self) -> "HeldOut":
-        whole = self.moments, self.responses, self.trials.band, self.scale
-        moments, responses, band, scale = self.thin(whole)
-        return HeldOut(moments, responses, self.trials._replace(band=band), scale)
+    def first(self, count: int) -> "Practice":
+        """With the first so many bands alone."""
+        return self._replace(bands=self.bands.take(slice(count)))
 
     def log_probabilities(
-        self, calibration: Calibration, points: int = POINTS, joined: Any = None
-    ) -> np.ndarray:
-        return batch_map(_score, self.trials, self.moments, calibration, points, joined, chunk=64)
+        self, calibration: Calibration, samples: int = SAMPLES, used_pivots: Any = None
+    ) -> Float[np.ndarray, " m"]:
+        shared = self.moments, calibration, samples, used_pivots
+        return batch_map(_score, self.bands, *shared, chunk=64)
 
     def log_odds(self, calibration: Calibration) -> Float[np.ndarray, " m"]:
-        return batch_map(log_odds, self.log_probabilities(calibration), chunk=4096).astype(float)
+        return log_odds(self.log_probabilities(calibration).astype(float))
 
 
 def _score(
-    trial: Any, moments: Moments, calibration: Calibration, points: int, joined: Any
+    item: Any, moments: Moments, calibration: Calibration, samples: int, used_pivots: Any
 ) -> Array:
-    forecast = calibration(jax.tree.map(lambda leaf: leaf[trial.rows], moments))
-    return forecast.log_probability(Band(*trial.band), points, joined)
+    forecast = calibration(jax.tree.map(lambda leaf: leaf[item.rows], moments))
+    return forecast.log_probability(Band(*item.band), samples, used_pivots)
 
 
-def calibrate(
-    held: HeldOut, correlation: np.ndarray | None, half: Bool[np.ndarray, " n"], least_pivots: int
-) -> tuple[Calibration, Float[np.ndarray, " m"]]:
-    """The calibration, and each practice band's claim by one made on the other half of the runs."""
-    first = with_pivots(size_errors(held, correlation), held, least_pivots)
-    claims = np.empty(len(held.trials.rows))
+def calibrate(practice: Practice, correlation: np.ndarray | None, least_pivots: int) -> Calibration:
+    """`correlation` is the predictor's own, if it has one.
+
+    With an earlier fit's pivots as `least_pivots`, a refit seldom recompiles.
+    """
+    calibration = _fit_errors(practice, correlation)
+    return _fit_outcomes(_with_pivots(calibration, practice, least_pivots), practice)
+
+
+def unseen_claims(
+    practice: Practice, correlation: np.ndarray | None, pivots: int, half: Bool[np.ndarray, " n"]
+) -> Float[np.ndarray, " m"]:
+    """Each band's probability, by a calibration that was fitted to the other half of the runs."""
+    claims = np.empty(len(practice.bands.rows))
     for side in (half, ~half):
-        other = held.only(~side)
-        own = fit_bands(replace(size_errors(other, correlation), scoring=first.scoring), other)
-        claims[side[held.trials.rows]] = np.exp(held.only(side).log_probabilities(own))
-    return fit_bands(first, held), claims
+        other = practice.only(~side)
+        calibration = _fit_outcomes(_using(pivots, _fit_errors(other, correlation)), other)
+        log_probabilities = practice.only(side).log_probabilities(calibration)
+        claims[side[practice.bands.rows]] = np.exp(log_probabilities)
+    return claims
 
 
-def size_errors(held: HeldOut, correlation: np.ndarray | None) -> Calibration:
-    """A first calibration, point by point: the errors' size and their correlation."""
-    rows, varies = np.unique(held.trials.rows), held.scale > 0
-    moments = jax.tree.map(lambda leaf: np.asarray(leaf, float)[rows], held.moments)
-    errors = branch_errors(held.responses[rows], moments) * varies
+def _fit_errors(practice: Practice, correlation: np.ndarray | None) -> Calibration:
+    """A first calibration, point by point: the errors' size, and their correlation."""
+    rows, varies = np.unique(practice.bands.rows), practice.scale > 0
+    runs = jax.tree.map(lambda leaf: leaf[rows], (practice.moments, practice.responses))
+    moments, responses = jax.tree.map(np.float64, runs)
+    errors = branch_errors(responses, moments) * varies
     floor = typical_errors(errors)
-    parts = np.stack(np.broadcast_arrays(moments.std**2, (moments.spread**2).sum(1), floor**2))
-    gains = fit_gains(errors, parts, held.scale, GAIN_BOUNDS)
-
-    def using(curves: np.ndarray) -> Calibration:
-        scoring = _scoring(min(len(varies), 8), FIRST_TAILS)
-        return Calibration(gains, floor, _shapes(curves), varies, scoring)
-
+    terms = np.stack(np.broadcast_arrays(moments.std**2, (moments.spread**2).sum(1), floor**2))
+    gains = fit_gains(errors, terms, practice.scale, LOG_GAIN_BOUNDS)
+    # The shapes move variance between the covariance's two parts, and change no point's total.
+    no_shapes = np.zeros((min(RANK, len(floor)), len(floor)))
+    calibration = Calibration(gains, floor, no_shapes, varies, _scoring(1, FIRST_TAILS))
     if correlation is None:
-        items = held.moments, held.responses
-        scores = batch_map(_normal_scores, items, using(errors[:1]), chunk=64)[rows]
+        scores = batch_map(_normal_scores, runs, calibration, chunk=64)
+        # A run with large errors counts no more than a usual one.
         correlation = scores / np.maximum(np.sqrt((scores**2).mean(1, keepdims=True)), 1)
-    return using(correlation)
+    return replace(calibration, shapes=_leading_shapes(correlation))
 
 
 def _normal_scores(run: tuple[Moments, Array], calibration: Calibration) -> Float[Array, " k"]:
-    forecast = calibration(run[0])
-    scores = forecast.residual(run[1]) / jnp.sqrt(forecast.covariance.variance)
-    return jnp.where(calibration.varies, jnp.clip(scores, -5, 5), 0)
+    """A run's errors over their standard deviations."""
+    moments, curve = run
+    forecast = calibration(moments)
+    scores = forecast.residual(curve) / jnp.sqrt(forecast.covariance.variance)
+    return jnp.where(calibration.varies, jnp.clip(scores, -MAX_SCORE, MAX_SCORE), 0)
 
 
-def with_pivots(calibration: Calibration, held: HeldOut, least: int) -> Calibration:
-    """As many pivots as it takes. With an earlier fit's as `least`, a refit seldom recompiles."""
-    few, most = held.first(256), min(len(calibration.floor), MAX_PIVOTS)
-
-    def using(pivots: int) -> Calibration:
-        return replace(calibration, scoring=replace(calibration.scoring, pivots=pivots))
-
-    def probabilities(pivots: int) -> np.ndarray:
-        return np.exp(few.log_probabilities(using(most), 256, np.int32(pivots)))
-
-    # What is left of the error is a small, steady bias, which the correction below takes out.
-    return using(
-        most if least == most else max(least, choose_pivots(probabilities, most, PIVOT_TOLERANCE))
-    )
-
-
-def fit_bands(calibration: Calibration, held: HeldOut) -> Calibration:
-    """Tune the overall scale, the tails and the final correction to the bands' outcomes."""
-    outcomes, pivots = held.outcomes, calibration.scoring.pivots
-    # The bands of one run rise and fall together, so it is the runs that count as evidence.
-    evidence = BANDS_A_RUN * len(np.unique(held.trials.rows))
-    some = held.first(max(1024, 2 * evidence)).thinned()
-    floor, shapes, varies = held.thin((calibration.floor, calibration.shapes, calibration.varies))
-
-    def candidate(x: np.ndarray) -> Calibration:
-        gains = np.exp(x[0]) * calibration.gains
-        return replace(calibration, gains=gains, scoring=_scoring(pivots, abs(x[1])))
-
-    def cost(x: np.ndarray) -> float:
-        penalty = (x[0] / LOG_SCALE_PRIOR) ** 2 + (x[1] / TAILS_PRIOR - 1) ** 2
-        odds = some.log_odds(replace(candidate(x), floor=floor, shapes=shapes, varies=varies))
-        return log_loss(odds, some.outcomes) + penalty / 2 / evidence
-
-    options = {"initial_simplex": [[0, FIRST_TAILS], [0.25, FIRST_TAILS], [0.1, 0.6]], "maxfev": 16}
-    best = minimize(cost, np.zeros(2), method="Nelder-Mead", options=options).x
-    tuned = candidate(best)
-    slope, intercept = fit_log_odds(held.log_odds(tuned), outcomes, evidence)
-    return replace(tuned, scoring=_scoring(pivots, abs(best[1]), slope, intercept))
-
-
-def _scoring(pivots: int, tails: float, slope: float = 1, intercept: float = 0) -> Scoring:
-    return Scoring(pivots, *(np.array(value, np.float32) for value in (tails, slope, intercept)))
-
-
-def _shapes(curves: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "rank k"]:
+def _leading_shapes(curves: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "rank k"]:
     """The leading principal axes of the curves' correlation. The rest counts as independent."""
     curves = curves / np.maximum(np.linalg.norm(curves, axis=0), 1e-30)
     _, values, axes = np.linalg.svd(curves, full_matrices=False)
@@ -178,3 +156,63 @@ def _shapes(curves: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "rank k"]:
     kept = min(len(shapes), len(values))
     shapes[:kept] = values[:kept, None] * axes[:kept] * np.sqrt(1 - LEAST_NUGGET)
     return shapes
+
+
+def _with_pivots(calibration: Calibration, practice: Practice, least: int) -> Calibration:
+    """With as many pivots as it takes. The small, steady bias that is left is tuned away later."""
+    most = min(len(calibration.floor), MAX_PIVOTS)
+    few, full = practice.first(PIVOT_BANDS), _using(most, calibration)
+
+    def probabilities(pivots: int) -> np.ndarray:
+        return np.exp(few.log_probabilities(full, PIVOT_SAMPLES, np.int32(pivots)))
+
+    if least == most:
+        return full
+    return _using(max(least, choose_pivots(probabilities, most, PIVOT_TOLERANCE)), calibration)
+
+
+def _fit_outcomes(calibration: Calibration, practice: Practice) -> Calibration:
+    """Tune the overall scale and the tails to the bands' outcomes, then correct the log odds."""
+    independent = OUTCOMES_A_RUN * len(np.unique(practice.bands.rows))
+    some = practice.first(max(LEAST_TUNING_BANDS, 2 * independent))
+    some, thin = _thinned(some, calibration)
+
+    def cost(x: np.ndarray) -> float:
+        prior = (x[0] / LOG_SCALE_PRIOR) ** 2 + (x[1] / TAILS_PRIOR - 1) ** 2
+        return log_loss(some.log_odds(_tuned(thin, *x)), some.outcomes) + prior / 2 / independent
+
+    log_scale, tails = minimize(cost, np.zeros(2), method="Nelder-Mead", options=TUNING).x
+    tuned = _tuned(calibration, log_scale, tails)
+    line = fit_log_odds(practice.log_odds(tuned), practice.outcomes, independent)
+    return replace(tuned, scoring=_scoring(tuned.scoring.pivots, abs(tails), *line))
+
+
+def _thinned(practice: Practice, calibration: Calibration) -> tuple[Practice, Calibration]:
+    """Both at evenly spaced points of a long curve, unless those miss where the runs differ."""
+    stride = max(len(practice.scale) // TUNING_POINTS, 1)
+    if 2 * practice.scale[::stride].max() < practice.scale.max():
+        stride = 1
+
+    def thin(*curves: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[..., ::stride], curves)
+
+    moments, responses, bands, scale = practice
+    moments, responses, band, scale = thin(moments, responses, bands.band, scale)
+    floor, shapes, varies = thin(calibration.floor, calibration.shapes, calibration.varies)
+    return (
+        Practice(moments, responses, bands._replace(band=band), scale),
+        replace(calibration, floor=floor, shapes=shapes, varies=varies),
+    )
+
+
+def _tuned(calibration: Calibration, log_scale: float, tails: float) -> Calibration:
+    scoring = _scoring(calibration.scoring.pivots, abs(tails))
+    return replace(calibration, gains=np.exp(log_scale) * calibration.gains, scoring=scoring)
+
+
+def _using(pivots: int, calibration: Calibration) -> Calibration:
+    return replace(calibration, scoring=replace(calibration.scoring, pivots=pivots))
+
+
+def _scoring(pivots: int, tails: float, slope: float = 1, intercept: float = 0) -> Scoring:
+    return Scoring(pivots, *(np.array(value, np.float32) for value in (tails, slope, intercept)))

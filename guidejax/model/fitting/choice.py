@@ -4,12 +4,13 @@ All train on the first split. Only those that stand a chance go on to the others
 that are kept train on all the runs.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from scipy.optimize import minimize
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from guidejax.model.fitting.holdout import Rows, Splits, Task, predict_held, train_all
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
@@ -18,10 +19,13 @@ from guidejax.surrogates.field import NeuralField
 from guidejax.surrogates.gp import GP
 from guidejax.surrogates.mlp import MLP
 
-CLEARLY_WORSE = 1.15  # Times the best error, beyond what the luck of the held-out runs can explain.
-STANDARD_ERRORS = 1.5  # Of that luck.
+# A candidate drops out if its error is clearly over so many times the best one's,
+CLEARLY_WORSE, STANDARD_ERRORS = 1.15, 1.5
+# or over this many, clearly or not: one huge error makes a mean uncertain, and must not keep it in.
+HOPELESS = CLEARLY_WORSE**3
 LEAST_SHARE = 0.45  # Of an even weight. A part with less is not worth the slower search.
 RESAMPLES = 32
+SMOOTH_DECAY = 0.2  # The weight decay that suits noisy curves.
 
 
 def default_candidates(points: int) -> dict[str, Surrogate]:
@@ -31,7 +35,7 @@ def default_candidates(points: int) -> dict[str, Surrogate]:
         "NeuralField": NeuralField(),
         "MLP": MLP(),
         "GP": GP(),
-        "smooth NeuralField": NeuralField(weight_decay=0.2),
+        "smooth NeuralField": NeuralField(weight_decay=SMOOTH_DECAY),
     }
 
 
@@ -66,11 +70,49 @@ class Choice(NamedTuple):
         """The same blend, trained afresh on each of these sets of rows."""
         count = len(self.surrogates)
         tasks = [Task(each, rows, 0) for rows in subsets for each in self.surrogates.values()]
-        trained = train_all(tasks, runs, key, "Testing the limits")
+        trained = train_all(tasks, runs, key, "Finding the model's limits")
         return [self._blend(trained[at : at + count]) for at in range(0, len(tasks), count)]
 
     def _blend(self, parts: list[Predictor]) -> Predictor:
         return parts[0] if len(parts) == 1 else Blend(tuple(parts), self.weights, self.gains)
+
+
+class _Contest:
+    """The candidates' predictors, each of which is trained when it is first needed."""
+
+    def __init__(
+        self,
+        candidates: dict[str, Surrogate],
+        runs: Runs,
+        splits: Splits,
+        key: PRNGKeyArray,
+        previous: dict[str, list[Predictor]],
+    ):
+        self.candidates, self.runs, self.splits = candidates, runs, splits
+        self.key, self.previous = key, previous
+        self.predictors: dict[str, list[Predictor]] = {name: [] for name in candidates}
+
+    def train(self, names: list[str], splits: int) -> None:
+        """Train these candidates on the first so many splits."""
+        owners, tasks = [], []
+        for split, name in product(range(splits), names):
+            if split >= len(self.predictors[name]):
+                start = self.previous[name][split] if self.previous else None
+                owners.append(name)
+                tasks.append(Task(self.candidates[name], self.splits.training[split], split, start))
+        trained = train_all(tasks, self.runs, self.key, f"Training {', '.join(names)}")
+        for name, predictor in zip(owners, trained, strict=True):
+            self.predictors[name].append(predictor)
+
+    def test(
+        self, names: list[str], splits: int
+    ) -> tuple[list[Moments], Float[np.ndarray, "c n k"]]:
+        """Their moments for the held-out runs of those splits, and their errors in one unit."""
+        self.train(names, splits)
+        held = self.splits.held[:splits]
+        moments = [predict_held(name, self.predictors[name], self.runs, held) for name in names]
+        truth = self.runs.responses[np.concatenate(held)]
+        return moments, np.stack([(truth - each.mean) * self.runs.emphasis for each in moments])
 
 
 def choose(
@@ -78,45 +120,30 @@ def choose(
     runs: Runs,
     splits: Splits,
     key: PRNGKeyArray,
-    warm: dict[str, list[Predictor]],
+    previous: dict[str, list[Predictor]],
 ) -> Choice:
-    """`warm` holds predictors to go on from, which were trained on the same folds."""
-    predictors: dict[str, list[Predictor]] = {name: [] for name in candidates}
-
-    def train(names: list[str], upto: int) -> None:
-        jobs = [(name, at) for at in range(upto) for name in names if at >= len(predictors[name])]
-        tasks = [
-            Task(candidates[name], splits.training[at], at, warm[name][at] if warm else None)
-            for name, at in jobs
-        ]
-        for (name, _), predictor in zip(jobs, train_all(tasks, runs, key, "Training"), strict=True):
-            predictors[name].append(predictor)
-
-    def predict(names: list[str], upto: int) -> tuple[list[Moments], np.ndarray]:
-        train(names, upto)
-        moments = [predict_held(name, predictors[name], runs, splits.held[:upto]) for name in names]
-        truth = runs.responses[np.concatenate(splits.held[:upto])]
-        return moments, np.stack([(truth - each.mean) * runs.emphasis for each in moments])
-
-    names, first = list(candidates), {}
+    """The best candidate or blend. Training goes on from any `previous` predictors of the folds."""
+    contest = _Contest(candidates, runs, splits, key, previous)
+    names, first_errors = list(candidates), {}
     if len(names) > 1:
-        moments, errors = predict(names, 1)
-        first = dict(zip(names, np.sqrt((errors**2).mean((1, 2))).tolist(), strict=True))
+        moments, errors = contest.test(names, 1)
+        first_errors = dict(zip(names, np.sqrt((errors**2).mean((1, 2))).tolist(), strict=True))
         names = [names[index] for index in _contenders(moments, errors)]
-    else:
-        train(names, len(splits.training))
-    moments, errors = predict(names, len(splits.held))
-    kept, weights = _parts(moments, errors)
+    else:  # With nothing to choose, all its trainings can run side by side.
+        contest.train(names, len(splits.training))
+
+    moments, errors = contest.test(names, len(splits.held))
+    kept, weights = blend_weights(moments, errors)
     names, moments = [names[index] for index in kept], [moments[index] for index in kept]
-    train(names, len(splits.training))
+    contest.train(names, len(splits.training))
     gains = np.array(list(map(_gain, moments, errors[kept] / runs.emphasis)))
     return Choice(
-        {name: candidates[name] for name in names},
-        {name: predictors[name] for name in names},
-        weights,
-        gains,
-        moments[0] if len(kept) == 1 else mix(moments, weights, gains),
-        first,
+        surrogates={name: candidates[name] for name in names},
+        predictors={name: contest.predictors[name] for name in names},
+        weights=weights,
+        gains=gains,
+        moments=moments[0] if len(kept) == 1 else mix(moments, weights, gains),
+        errors=first_errors,
     )
 
 
@@ -130,20 +157,20 @@ def _losses(moments: list[Moments], errors: Float[np.ndarray, "c n k"]) -> Float
 
 
 def _contenders(moments: list[Moments], errors: Float[np.ndarray, "c n k"]) -> np.ndarray:
+    """The indices of the candidates that may yet turn out best."""
     losses = _losses(moments, errors)
     excess = losses - CLEARLY_WORSE**2 * losses[losses.mean(1).argmin()]
     likely = excess.mean(1) <= STANDARD_ERRORS * excess.std(1) / np.sqrt(excess.shape[1])
-    # One huge error makes a mean uncertain, and must not keep a poor candidate in.
-    return np.flatnonzero(likely & (losses.mean(1) <= CLEARLY_WORSE**6 * losses.mean(1).min()))
+    return np.flatnonzero(likely & (losses.mean(1) <= HOPELESS**2 * losses.mean(1).min()))
 
 
-def _parts(
+def blend_weights(
     moments: list[Moments], errors: Float[np.ndarray, "c n k"]
 ) -> tuple[list[int], Float[np.ndarray, " parts"]]:
     """The candidates that are worth a place in the blend, and their weights.
 
-    The weights are averaged over resamples of the runs. Where the runs cannot tell two candidates
-    apart, both are kept, which is safer than trusting the luckier one.
+    The weights are averaged over a Bayesian bootstrap of the runs. Where the runs cannot tell two
+    candidates apart, both are kept, which is safer than trusting the luckier one.
     """
     best = int(_losses(moments, errors).mean(1).argmin())
     if moments[best].jump is not None:  # A blend would blur the jump.
@@ -161,6 +188,7 @@ def _parts(
 
 
 def _least_squares_weights(gram: Float[np.ndarray, "c c"]) -> Float[np.ndarray, " c"]:
+    """The shares w, which add up to 1, with the least wᵀ gram w."""
     gram = gram / max(gram.diagonal().min(), 1e-300)
     even = np.full(len(gram), 1 / len(gram))
     total = {"type": "eq", "fun": lambda w: w.sum() - 1}
@@ -168,5 +196,6 @@ def _least_squares_weights(gram: Float[np.ndarray, "c c"]) -> Float[np.ndarray, 
 
 
 def _gain(moments: Moments, errors: Float[np.ndarray, "n k"]) -> float:
+    """The errors' size over the predicted one, from their median as if they were Gaussian."""
     size = np.sqrt(moments.std**2 + (moments.spread**2).sum(1) + 1e-24)
-    return float(np.median(abs(errors) / size) / norm.ppf(0.75))
+    return float(np.median(abs(errors) / size) / ndtri(0.75))

@@ -13,18 +13,19 @@ from guidejax.runtime.progress import progress
 from guidejax.runtime.threads import side_by_side
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
 
-FOLDS = 5
-ONE_SPLIT_FROM = 1000  # Distinct designs. With fewer, every run takes its turn at being held out.
-ONE_SPLIT_FOLDS = 7
-MAX_HELD = 1000
+FOLDS = 5  # Each takes its turn at being held out.
+# From so many groups of runs on, one fold in seven is enough to be held out, which is far quicker.
+ONE_SPLIT_FROM, ONE_SPLIT_FOLDS = 1000, 7
+MAX_HELD = 1000  # Runs of one fold. More would make the calibration slower, and hardly better.
 
 Rows = Int[np.ndarray, " m"]
 
 
 class Splits(NamedTuple):
-    """Rows to train on, and for each but a last set of all the runs, rows to predict.
+    """The predictor that trains on `training[i]` is tested on `held[i]`.
 
-    With one split, its predictor is the model's. Otherwise that of all the runs is.
+    The model gets the last predictor. With several splits, that is one more, which trains on all
+    the runs.
     """
 
     folds: int
@@ -57,6 +58,7 @@ class Task(NamedTuple):
 
 
 def train_all(tasks: Sequence[Task], runs: Runs, key: PRNGKeyArray, label: str) -> list[Predictor]:
+    """A predictor for each task, under one progress bar."""
     with progress(label if len(tasks) > 1 else None, len(tasks)) as advance:
 
         def learn(task: Task) -> Predictor:
@@ -85,7 +87,9 @@ def predict_held(
     parts = [predict_moments(predictor, runs.features[rows]) for predictor, rows in pairs]
     moments = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(moments)):
-        raise InputError(f"{name} predicts NaN or infinite values for held-out runs.")
+        raise InputError(
+            f"{name} predicts NaN or infinite values for runs that it was not trained on."
+        )
     return moments
 
 

@@ -1,4 +1,4 @@
-"""From a user's runs to what a surrogate learns from."""
+"""From a user's runs to what a surrogate learns from: sound runs, on a fitting scale."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from guidejax.model.fitting.holdout import predict_moments
+from guidejax.model.fitting.outliers import find_outliers
 from guidejax.model.fitting.survival import learn_survival
-from guidejax.model.fitting.wild import find_wild
-from guidejax.model.preparation import _offsets, _varies, require_learnable
+from guidejax.model.preparation import require_learnable, varying_points
 from guidejax.model.scaling import compress, expand, suggest_knee
 from guidejax.model.survival import Survival
 from guidejax.problem.chart import Encoder
@@ -19,19 +19,20 @@ from guidejax.surrogates.gp import GP
 from guidejax.surrogates.jumps import find_jumps
 
 LEAST_SCALE = 1e-3  # Of the largest spread: no point counts as varying less.
-TRIAL_RUNS = 400
-TRIAL_FOLDS = 4
-# A logarithm is taken if it cuts the typical error this much, and costs the largest values little.
-TYPICAL_GAIN, LARGEST_LOSS = 2, 2
-NAMED_RUNS = 5
+# A logarithmic scale is tried on so many runs, of which one fold is held out.
+TRIAL_RUNS, TRIAL_FOLDS = 400, 4
+# It is taken if it divides the median error by the first, and multiplies the RMSE by less than the
+# second.
+MEDIAN_GAIN, RMSE_LOSS = 2, 2
+NAMED_RUNS, NAMED_PARAMETERS = 5, 3  # In a note.
 
 
 class Prepared(NamedTuple):
     """The runs to learn from, as the user's `data` and standardised as `runs`.
 
     Attributes:
-        data: Wild runs have moved to its `failed`.
-        wild: Their rows in the runs as they were given.
+        data: Outliers have moved to its `failed`.
+        outliers: Their rows in the runs as they were given.
         varies: Where the runs differ at all.
         knee: Above this the curves are learnt on a logarithmic scale, if they are.
     """
@@ -41,7 +42,7 @@ class Prepared(NamedTuple):
     encoder: Encoder
     varies: Bool[np.ndarray, " k"]
     knee: float | None
-    wild: np.ndarray
+    outliers: np.ndarray
     notes: tuple[str, ...]
 
     def survival(self) -> Survival | None:
@@ -49,35 +50,36 @@ class Prepared(NamedTuple):
         space, failed = self.data.space, self.data.failed
         if not len(failed):
             return None
-        offsets = space.vectors(failed) - space.origin
-        return learn_survival(self.runs.features, self.encoder(offsets))
+        return learn_survival(self.runs.features, self.encoder(space.offsets(failed)))
 
 
 def prepare(given: Dataset, previous: Prepared | None = None) -> Prepared:
     """With the `previous` runs of a loop, their scale is kept, so that training can go on."""
     require_learnable(given)
-    features = _encoder(given)(_offsets(given))
-    wild = find_wild(features, given.responses)
-    knee = previous.knee if previous else _choose_knee(given[~wild], features[~wild])
-    if knee is not None:
-        wild = find_wild(features, compress(given.responses, knee))
-    data = given.with_failed(wild) if wild.any() else given
+    _, features = _encoded(given)
+    is_outlier = find_outliers(features, given.responses)
+    knee = previous.knee if previous else _choose_knee(given[~is_outlier], features[~is_outlier])
+    if knee is not None:  # What looked far out may be ordinary on the logarithmic scale.
+        is_outlier = find_outliers(features, compress(given.responses, knee))
+    data = given.with_failed(is_outlier) if is_outlier.any() else given
     require_learnable(data)
-    encoder = _encoder(data)
-    runs, varies = _standardise(data, encoder(_offsets(data)), knee)
-    notes = _wild_notes(given, np.flatnonzero(wild))
-    return Prepared(data, runs, encoder, varies, knee, np.flatnonzero(wild), notes)
+    encoder, features = _encoded(data)
+    runs, varies = _standardise(data, features, knee)
+    outliers = np.flatnonzero(is_outlier)
+    return Prepared(data, runs, encoder, varies, knee, outliers, _outlier_notes(given, outliers))
 
 
-def _encoder(data: Dataset) -> Encoder:
-    return Encoder.of(data.space, _offsets(data))
+def _encoded(data: Dataset) -> tuple[Encoder, Float[np.ndarray, "n features"]]:
+    offsets = data.space.offsets(data.designs)
+    encoder = Encoder.of(data.space, offsets)
+    return encoder, encoder(offsets)
 
 
 def _standardise(
     data: Dataset, features: Float[np.ndarray, "n features"], knee: float | None
 ) -> tuple[Runs, Bool[np.ndarray, " k"]]:
     curves = compress(data.responses, knee)
-    varies = _varies(curves)
+    varies = varying_points(curves)
     centre, std = np.where(varies, curves.mean(0), curves[0]), curves.std(0)
     scale = np.maximum(std, LEAST_SCALE * std.max())
     grid = (data.grid - data.grid.mean()) / (data.grid.std() or 1)
@@ -90,7 +92,7 @@ def _standardise(
 
 
 def _choose_knee(data: Dataset, features: Float[np.ndarray, "n features"]) -> float | None:
-    """A Gaussian process tries both scales on held-out runs."""
+    """The knee of a logarithmic scale, if a Gaussian process does better on it than without."""
     if (knee := suggest_knee(data.responses)) is None:
         return None
     rows = np.random.default_rng(0).permutation(len(data))[:TRIAL_RUNS]
@@ -104,18 +106,21 @@ def _choose_knee(data: Dataset, features: Float[np.ndarray, "n features"]) -> fl
         return abs(curves - data.responses[rows[held]])[:, varies]
 
     linear, logarithmic = errors(None), errors(knee)
-    is_finer = TYPICAL_GAIN * np.median(logarithmic) < np.median(linear)
-    is_as_good = np.linalg.norm(logarithmic) < LARGEST_LOSS * np.linalg.norm(linear)
+    is_finer = MEDIAN_GAIN * np.median(logarithmic) < np.median(linear)
+    is_as_good = np.linalg.norm(logarithmic) < RMSE_LOSS * np.linalg.norm(linear)
     return knee if is_finer and is_as_good else None
 
 
-def _wild_notes(data: Dataset, rows: np.ndarray) -> tuple[str, ...]:
+def _outlier_notes(data: Dataset, rows: np.ndarray) -> tuple[str, ...]:
     if not len(rows):
         return ()
 
     def named(row: int) -> str:
-        cells = list(data.designs.iloc[row].items())[:3]
-        design = ", ".join(f"{name} = {value}" for name, value in cells)
+        cells = list(data.designs.iloc[row].items())[:NAMED_PARAMETERS]
+        design = ", ".join(
+            f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
+            for name, value in cells
+        )
         curve = data.responses[row]
         return f"run {row + 1} ({design}) reaches {curve[abs(curve).argmax()]:.4g}"
 
@@ -123,6 +128,6 @@ def _wild_notes(data: Dataset, rows: np.ndarray) -> tuple[str, ...]:
     listed = "; ".join(map(named, rows[:NAMED_RUNS]))
     more = f"; and {len(rows) - NAMED_RUNS} more" * (len(rows) > NAMED_RUNS)
     return (
-        f"Counted as failed, since the other curves stay from {others.min():.4g} to "
-        f"{others.max():.4g}: {listed}{more}.",
+        f"Left out and counted as failed, for lying far from all the other runs, whose values go "
+        f"from {others.min():.4g} to {others.max():.4g}: {listed}{more}.",
     )

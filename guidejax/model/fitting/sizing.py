@@ -1,121 +1,70 @@
-"""Fitting the size of the errors."""
+"""Fitting a `Sizing` to held-out errors."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
-from scipy.optimize import minimize
+from jaxtyping import Bool, Float, Int
 
-from guidejax.model.sizing import Sizing, _levels, branch_errors
+from guidejax.model.fitting.variances import fit_gains, typical_errors
+from guidejax.model.sizing import Sizing, branch_errors, variance_levels
 from guidejax.surrogates.base import Moments, Runs
 
-OUTLIER = 8  # In σ. Past this, an error's size no longer counts in full.
-MAX_POINTS = 256  # Of a longer curve, so many are enough to weigh the signs.
-MAX_STRETCHES = 40  # A sign is averaged over a stretch, as an error is seldom just where it shows.
-POINTS_A_STRETCH = 3
-COMPONENTS = 4  # Of the predicted curve, as inputs of the regression.
-USUAL_EFFECT = 0.015  # The prior's scale for an input's effect on the log of the factor.
-SWEEPS = 12
-LARGEST_RATIO = 4  # An error counts as at most so many times what was expected.
-EXTREME_SHARE = (
-    0.01  # No design gets a factor beyond those of all but this share of the held-out runs.
-)
+# A term is averaged over a stretch of the curve, since an error is seldom just where it shows.
+POINTS_A_STRETCH, MAX_STRETCHES = 3, 40
+COMPONENTS, COMPONENT_RUNS = 4, 256  # Of the predicted curves, and the runs that they come from.
+ROUNDS = 2  # The designs' factors and the terms' gains each depend on the other.
+MAX_RATIO = 4  # An error counts as at most so many times what was expected.
+EXTREME_SHARE = 0.01  # No design gets a factor beyond those of all but this share of the runs.
+
+SWEEPS = 12  # Of the regression.
+USUAL_EFFECT = 0.015  # The scale of the prior on a coefficient.
+FIRST_PRECISION, CONSTANT_PRECISION = 10.0, 1e-3  # Of that prior, which leaves the constant free.
+LEAST_DISPERSION = 0.01  # The variance of the ratios about their fit.
+MAX_LEVERAGE = 0.9
 
 
-def fit_sizing(held: Runs, moments: Moments, varies: np.ndarray) -> tuple[Sizing, Moments]:
+def fit_sizing(
+    held: Runs, moments: Moments, varies: Bool[np.ndarray, " k"]
+) -> tuple[Sizing, Moments]:
     """The model of the errors of these held-out predictions, and the predictions sized by it.
 
     Each run's factor is the one that the regression gives without that run.
     """
-    unit, errors = held.emphasis * varies, branch_errors(held.responses, moments) * varies
-    centre = (held.centre - held.centre.mean()) * held.emphasis / held.scale
-    axes = np.zeros((COMPONENTS, len(unit)))
-    leading = np.linalg.svd(moments.mean[:MAX_POINTS] * unit, full_matrices=False)[2][:COMPONENTS]
-    axes[: len(leading)] = leading
-    blank = np.zeros(0)
-    levels = np.median(_levels(moments, unit), axis=(1, 2))
-    sizing = Sizing(unit, centre, blank, levels, _hats(len(unit)), blank, axes, *[blank] * 4)
-    moments = sizing.unflattered(moments)
-    log_factor = np.zeros(len(errors))
-    # The factors and the weights of the signs each depend on the other.
-    for _ in range(2):
-        even = errors / np.exp(log_factor)[:, None]
-        sizing = replace(sizing, floor=typical_errors(even))
-        signs = sizing.signs(moments)
-        inputs = sizing.inputs(held.features, moments)
-        scale = np.where(inputs.std(0) > 1e-6, inputs.std(0), np.inf)
-        standard = np.stack([inputs.mean(0), 1 / scale])
-        sizing = replace(sizing, gains=fit_gains(even, np.stack(signs), unit), standard=standard)
-        expected = np.sqrt(np.tensordot(sizing.gains**2, np.stack(signs), 1))
-        ratios = _ratios(abs(errors) / expected, (expected * unit) ** 2)
-        terms = sizing.terms(held.features, moments)
-        effects, log_factor, optimism = _regress(terms, ratios, held.groups)
-    least, _, most = seen = np.quantile(log_factor, [EXTREME_SHARE, 0.5, 1 - EXTREME_SHARE])
+    errors = branch_errors(held.responses, moments) * varies
+    sizing = _unfitted(held, moments, varies)
+    moments = sizing.raised(moments)
+    inputs = sizing.inputs(held.features, moments)
+    scale = np.where(inputs.std(0) > 1e-6, inputs.std(0), np.inf)
+    sizing = replace(sizing, standard=np.stack([inputs.mean(0), 1 / scale]))
+    regressors = sizing.regressors(held.features, moments)
+
+    log_factors = np.zeros(len(errors))
+    for _ in range(ROUNDS):
+        sizing, expected = _fit_terms(sizing, moments, errors / np.exp(log_factors)[:, None])
+        ratios = _ratios(abs(errors) / expected, (expected * sizing.unit) ** 2)
+        effects, log_factors, optimism = _regress(regressors, ratios, held.groups)
+
+    least, _, most = seen = np.quantile(log_factors, [EXTREME_SHARE, 0.5, 1 - EXTREME_SHARE])
     sizing = replace(sizing, effects=effects, log_factors=seen, optimism=np.asarray(optimism))
-    return sizing, sizing.sized(moments, signs, log_factor.clip(least, most))
+    return sizing, sizing.sized(moments, log_factors.clip(least, most))
 
 
-def deciding(size: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "n k"]:
-    """A weight for each point. Where a curve is all but certain, no band is decided."""
-    return np.minimum((size + 1e-30) / (size.mean(1, keepdims=True) + 1e-30), 1)
-
-
-def typical_errors(errors: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " k"]:
-    return np.maximum(np.quantile(abs(errors), 0.75, axis=0), 1e-4)
-
-
-def _surprise(errors: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Minus the log likelihood, and its derivative by the log of the standard deviation.
-
-    It is Laplace's, with heavier tails: led neither by outliers nor by errors of exactly zero.
-    """
-    score = abs(errors) * np.sqrt(2 / variance)
-    value = np.log(variance) / 2 + OUTLIER * np.log1p(score / OUTLIER)
-    return value, 1 - score / (1 + score / OUTLIER)
-
-
-def fit_gains(
-    errors: Float[np.ndarray, "n k"],
-    variances: Float[np.ndarray, "parts n k"],
-    unit: Float[np.ndarray, " k"],
-    bounds: list[tuple[float, float]] | None = None,
-) -> Float[np.ndarray, " parts"]:
-    """The factors under which the sum of the variances explains the errors best.
-
-    `bounds` are on their logarithms. By default each part may take any share, and the first, the
-    spread, keeps some: it alone grows away from the runs.
-    """
-    columns = np.flatnonzero(unit)[:: -(-np.count_nonzero(unit) // MAX_POINTS)]
-    scale = unit[columns] / unit.max()
-    errors = (errors[:, columns] * scale).ravel()
-    parts = (variances[..., columns] * scale**2).reshape(len(variances), -1).astype(float)
-    even = np.log(np.mean(errors**2) / len(parts) + 1e-24) - np.log(parts.mean(1) + 1e-24)
-    start = (even / 2).clip(-12, 5)
-    if bounds is None:
-        bounds = [
-            (max(start[0] - 2, -1), max(start[0], 0) + 3),
-            *((s - 6, s + 3) for s in start[1:]),
-        ]
-    start = start.clip(*np.transpose(bounds))
-    weights = deciding(np.sqrt(np.exp(2 * start) @ parts).reshape(-1, len(columns))).ravel()
-    weights /= weights.sum()
-
-    def cost(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        squares = np.exp(2 * logs)
-        variance = squares @ parts + 1e-30
-        value, slope = _surprise(errors, variance)
-        return weights @ value, squares * (parts @ (weights * slope / variance))
-
-    return np.exp(minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x)
-
-
-def _ratios(
-    scores: Float[np.ndarray, "n k"], weights: Float[np.ndarray, "n k"]
-) -> Float[np.ndarray, " n"]:
-    """Each run's root mean square score. A few wild points, as beside a jump, do not rule it."""
-    typical = np.average(np.sqrt(scores), axis=1, weights=weights, keepdims=True) ** 2
-    capped = np.minimum(scores, LARGEST_RATIO * typical)
-    return np.sqrt(np.average(capped**2, axis=1, weights=weights)) + 1e-12
+def _unfitted(held: Runs, moments: Moments, varies: Bool[np.ndarray, " k"]) -> Sizing:
+    """The parts that the predictions alone settle."""
+    unit, axes, later = held.emphasis * varies, np.zeros((COMPONENTS, len(varies))), np.zeros(0)
+    leading = np.linalg.svd(moments.mean[:COMPONENT_RUNS] * unit, full_matrices=False)[2]
+    axes[: len(leading)] = leading[:COMPONENTS]
+    return Sizing(
+        unit=unit,
+        centre=(held.centre - held.centre.mean()) * held.emphasis / held.scale,
+        levels=np.median(variance_levels(moments, unit), axis=(1, 2)),
+        hats=_hats(len(unit)),
+        axes=axes,
+        **dict.fromkeys(
+            ("floor", "gains", "standard", "effects", "log_factors", "optimism"), later
+        ),
+    )
 
 
 def _hats(points: int) -> Float[np.ndarray, "stretches k"]:
@@ -124,28 +73,60 @@ def _hats(points: int) -> Float[np.ndarray, "stretches k"]:
     return np.maximum(1 - abs(places - np.arange(count)[:, None]), 0)
 
 
-def _regress(
-    terms: Float[np.ndarray, "n terms"], ratios: Float[np.ndarray, " n"], groups: np.ndarray
-) -> tuple[Float[np.ndarray, " terms"], Float[np.ndarray, " n"], float]:
-    """A Gamma regression's effects, its fit of each log ratio without that run, and `optimism`.
+def _fit_terms(
+    sizing: Sizing, moments: Moments, errors: Float[np.ndarray, "n k"]
+) -> tuple[Sizing, Float[np.ndarray, "n k"]]:
+    """The sizing with its floor and its gains, and the standard deviations that they give."""
+    sizing = replace(sizing, floor=typical_errors(errors))
+    terms = np.stack(sizing.variance_terms(moments))
+    gains = fit_gains(errors, terms, sizing.unit)
+    return replace(sizing, gains=gains), np.sqrt(np.tensordot(gains**2, terms, 1))
 
-    Each effect has a Student-t prior, so that most stay near 0 and a real one is not held back.
+
+def _ratios(
+    scores: Float[np.ndarray, "n k"], weights: Float[np.ndarray, "n k"]
+) -> Float[np.ndarray, " n"]:
+    """Each run's root mean square score. A few huge ones, as beside a jump, do not rule it."""
+    typical = np.average(np.sqrt(scores), axis=1, weights=weights, keepdims=True) ** 2
+    capped = np.minimum(scores, MAX_RATIO * typical)
+    return np.sqrt(np.average(capped**2, axis=1, weights=weights)) + 1e-12
+
+
+class _Regression(NamedTuple):
+    """The coefficients, each run's fitted log ratio without that run, and `Sizing.optimism`."""
+
+    effects: Float[np.ndarray, " regressors"]
+    left_out: Float[np.ndarray, " n"]
+    optimism: float
+
+
+def _regress(
+    regressors: Float[np.ndarray, "n regressors"],
+    ratios: Float[np.ndarray, " n"],
+    groups: Int[np.ndarray, " n"],
+) -> _Regression:
+    """A Gamma regression with a log link, by iteratively reweighted least squares.
+
+    Each coefficient has a Student-t prior, so that most stay near 0 and a real one is not held
+    back. Its precision is updated with each sweep, as in automatic relevance determination.
     """
-    terms, fitted = terms.astype(float), np.full(len(ratios), np.log(ratios.mean()))
+    x, fitted = regressors.astype(float), np.full(len(ratios), np.log(ratios.mean()))
     _, group, counts = np.unique(groups, return_inverse=True, return_counts=True)
     share = 1 / counts[group]  # The runs of a group err together, and count as one.
-    precision = np.full(terms.shape[1], 10.0)
+    precision = np.full(x.shape[1], FIRST_PRECISION)
     for _ in range(SWEEPS):
-        residuals = np.minimum(ratios / np.exp(fitted), LARGEST_RATIO) - 1
-        weights, working = share / max(np.mean(residuals**2), 0.01), fitted + residuals
-        precision[0] = 1e-3
-        covariance = np.linalg.inv((terms.T * weights) @ terms + np.diag(precision))
-        effects = covariance @ (terms.T @ (weights * working))
-        fitted = terms @ effects
+        residuals = np.minimum(ratios / np.exp(fitted), MAX_RATIO) - 1
+        weights, working = share / max(np.mean(residuals**2), LEAST_DISPERSION), fitted + residuals
+        precision[0] = CONSTANT_PRECISION
+        covariance = np.linalg.inv((x.T * weights) @ x + np.diag(precision))
+        effects = covariance @ (x.T @ (weights * working))
+        fitted = x @ effects
         precision = (2 - precision * covariance.diagonal()) / (effects**2 + USUAL_EFFECT**2)
-    variances = ((terms @ covariance) * terms).sum(1)
-    leverage = np.minimum(variances * weights / share, 0.9)
+
+    variances = ((x @ covariance) * x).sum(1)
+    leverage = np.minimum(variances * weights / share, MAX_LEVERAGE)
     left_out = fitted - leverage / (1 - leverage) * (working - fitted)
-    # Where a real effect dwarfs the fit's error, a search follows the effect and not the error.
+    # The optimism is the fit's standard error. It is less where the fit varies by over two of
+    # those, since a search then follows the real effect and not the error.
     error = np.sqrt(variances.mean())
-    return effects, left_out, float(error * min(1, 2 * error / (fitted.std() + 1e-9)))
+    return _Regression(effects, left_out, float(error * min(1, 2 * error / (fitted.std() + 1e-9))))

@@ -4,7 +4,8 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-MAX_NODES = 256
+MAX_NODES = 256  # Of a longer curve, so many points stand for the rest.
+LOG_GAMMAS = np.arange(-7.0, 12)  # From a constant error to white noise, on a standardised grid.
 
 
 def fit_gamma(grid: Float[np.ndarray, " k"], curves: Float[np.ndarray, "n k"]) -> float:
@@ -17,7 +18,7 @@ def fit_gamma(grid: Float[np.ndarray, " k"], curves: Float[np.ndarray, "n k"]) -
     def distance(log_gamma: float) -> float:
         return float(np.linalg.norm(scales * np.exp(-np.exp(log_gamma) * apart) - covariance))
 
-    start = min(np.arange(-7.0, 12), key=distance)
+    start = min(LOG_GAMMAS, key=distance)
     return float(np.exp(scipy.optimize.minimize_scalar(distance, bounds=(start - 1, start + 1)).x))
 
 

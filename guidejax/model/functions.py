@@ -16,17 +16,19 @@ from jaxtyping import Array, Float
 from guidejax.errors import InputError
 from guidejax.model.bands import practice_bands
 from guidejax.model.forecast import Scoring
-from guidejax.model.forecasters import Stated
+from guidejax.model.forecasters import FromFunction
 from guidejax.model.pivots import choose_pivots
 from guidejax.model.response import Prediction, ResponseModel, score_each
 from guidejax.problem.responses import Layout, lay_out
 from guidejax.problem.space import Space
 
-PROBES = 32  # Designs at which the function is tried.
+TRIAL_DESIGNS = 32  # The function is tried at so many.
 MAX_PIVOTS = 512
 ALL_PIVOTS_UP_TO = 32  # Points.
 PIVOT_TOLERANCE = 0.006  # The change of a probability that fewer pivots may make.
-MAX_DRAWN_RANK = 64
+PIVOT_BANDS = 64
+USUAL_ERROR = 1.5  # In standard deviations: about what a run's worst point misses by.
+MAX_DRAWN_RANK = 64  # When curves are drawn, what lies beyond this rank counts as independent.
 TRACE_OF_NOISE = 1e-4  # Of a point's spread among designs.
 
 
@@ -43,13 +45,13 @@ class SideBySide(eqx.Module):
         return jnp.concatenate([jnp.atleast_1d(means[name]) for name in self.names]), covariance
 
 
-def stated_responses(
+def function_responses(
     fn: Callable[[Array], Any], space: Space, grid: Any
 ) -> tuple[Layout, tuple[ResponseModel, ...], Float[np.ndarray, "r m r m"]]:
     """The function's layout, a model of each response, and the coupling of their errors."""
     if not isinstance(space, Space):
         raise InputError(f"space must be a Space, not {type(space).__name__}.")
-    offsets = space.vectors(space.sample(PROBES)) - space.origin
+    offsets = space.offsets(space.sample(TRIAL_DESIGNS))
     layout = _layout(fn, jnp.asarray(offsets[0] + space.origin), grid)
     # As a pytree, so that a posterior can be an argument of `jit`.
     function: Any = Partial(fn) if all_leaves([fn]) else fn
@@ -58,8 +60,10 @@ def stated_responses(
     models, noises = [], []
     for response, part in zip(layout, layout.slices.values(), strict=True):
         k = len(response.places)
-        stated = Stated(function, space.origin, blank, Scoring(k), (part.start, part.stop), rank)
-        models.append(ResponseModel(response, stated, np.zeros(k), np.ones(k)))
+        forecaster = FromFunction(
+            function, space.origin, blank, Scoring(k), (part.start, part.stop), rank
+        )
+        models.append(ResponseModel(response, forecaster, np.zeros(k), np.ones(k)))
         mean, std, _ = _sound_predictions(models[-1], offsets)
         # Where a curve is said to be exact, a trace of noise gives the search a slope to follow.
         noises.append(np.where(std.any(0), 0, TRACE_OF_NOISE * mean.std(0)) ** 2)
@@ -78,6 +82,7 @@ def _means_and_covariance(outputs: Any) -> tuple[Any, Any]:
 
 
 def _layout(fn: Callable[[Array], Any], vector: Float[Array, " d"], grid: Any) -> Layout:
+    """The function's responses, found by tracing it at one design."""
     names: list[str] = []
 
     def traced(x: Array) -> Any:
@@ -142,13 +147,15 @@ def _with_pivots(
     k = len(model.scale)
 
     def using(pivots: int) -> Any:
-        stated: Any = model.forecaster
-        return replace(stated, noise=noise, scoring=Scoring(pivots))
+        forecaster: Any = model.forecaster
+        return replace(forecaster, noise=noise, scoring=Scoring(pivots))
 
     if k <= ALL_PIVOTS_UP_TO:
         return replace(model, forecaster=using(k))
     mean, std, offsets = _sound_predictions(model, offsets)
-    rows, band = practice_bands(mean, 1.5 * std, model.scale, 64, np.random.default_rng(0))
+    rows, band = practice_bands(
+        mean, USUAL_ERROR * std, model.scale, PIVOT_BANDS, np.random.default_rng(0)
+    )
     most = min(k, MAX_PIVOTS)
 
     def probabilities(pivots: int) -> np.ndarray:

@@ -9,16 +9,16 @@ from scipy.stats import trim_mean
 from guidejax.model.extrapolation import UNMEASURED, Rates
 from guidejax.model.fitting.choice import Choice
 from guidejax.model.fitting.extrapolation import Shell, split_shell
-from guidejax.model.fitting.holdout import Splits, predict_moments
+from guidejax.model.fitting.holdout import Rows, Splits, predict_moments
 from guidejax.runtime.seeds import generator
-from guidejax.surrogates.base import Runs
+from guidejax.surrogates.base import Predictor, Runs
 
 LEAST_GROUPS = 30  # With fewer, the parts are too small to tell anything.
-MOST_GAIN = 3.0
-TRIMMED = 0.1
+MAX_GAIN = 3.0  # More than this is taken for chance.
+TRIMMED = 0.1  # Of the runs at each end, which a mean leaves out.
 
 
-class Probes(NamedTuple):
+class ModelLimits(NamedTuple):
     """`doubling_gain` is the factor by which twice the runs cut the error.
 
     The `shell` waits for the errors to be sized, and then gives the `rates` beyond the data.
@@ -34,23 +34,28 @@ class Probes(NamedTuple):
         return float(fewer ** np.log2(self.doubling_gain or 1))
 
 
-def probe(choice: Choice, runs: Runs, splits: Splits, key: PRNGKeyArray) -> Probes:
+def find_limits(choice: Choice, runs: Runs, splits: Splits, key: PRNGKeyArray) -> ModelLimits:
     if len(np.unique(runs.groups)) < LEAST_GROUPS:
-        return Probes()
+        return ModelLimits()
     rng, first = generator(key), splits.training[0]
     half = first[runs.take(first).folds(2, rng) == 0]
     inner, outer = split_shell(runs, rng)
-    halved, *cut = choice.train_on([half, inner] if len(outer) else [half], runs, key)
-    unseen = ~np.isin(splits.rows, half)
-    held = runs.take(splits.rows[unseen])
+    on_half, *on_inner = choice.train_on([half, inner] if len(outer) else [half], runs, key)
+    gain = _doubling_gain(choice, runs, splits.rows, on_half, half)
+    if not on_inner:
+        return ModelLimits(gain)
+    moments = predict_moments(on_inner[0], runs.features[outer])
+    return ModelLimits(gain, Shell(runs.features[inner], runs.take(outer), moments))
+
+
+def _doubling_gain(choice: Choice, runs: Runs, held: Rows, on_half: Predictor, half: Rows) -> float:
+    """The typical ratio of the two errors, on the held-out runs that neither predictor saw."""
+    unseen = ~np.isin(held, half)
+    runs = runs.take(held[unseen])
 
     def log_errors(mean: Float[Any, "n k"]) -> Float[np.ndarray, " n"]:
-        return np.log(np.linalg.norm((held.responses - mean) * runs.emphasis, axis=1) + 1e-12)
+        return np.log(np.linalg.norm((runs.responses - mean) * runs.emphasis, axis=1) + 1e-12)
 
-    losses = log_errors(predict_moments(halved, held.features).mean)
-    gain = np.exp(trim_mean(losses - log_errors(choice.moments.mean[unseen]), TRIMMED))
-    shell = None
-    if cut:
-        moments = predict_moments(cut[0], runs.features[outer])
-        shell = Shell(runs.features[inner], runs.take(outer), moments)
-    return Probes(float(np.clip(np.nan_to_num(gain, nan=1), 1, MOST_GAIN)), shell)
+    with_half = log_errors(predict_moments(on_half, runs.features).mean)
+    gain = np.exp(trim_mean(with_half - log_errors(choice.moments.mean[unseen]), TRIMMED))
+    return float(np.clip(np.nan_to_num(gain, nan=1), 1, MAX_GAIN))
