@@ -39,11 +39,12 @@ Case = frozenset[Pin | Clause | Unsolved]
 
 def find_cases(region: Region, kinds: list[Parameter]) -> list[Case]:
     """The ways in which all the constraints can hold. Most spaces have one."""
-    finder = _Finder(region, kinds)
+    finder = _CaseFinder(region, kinds)
     return _all_of(finder.cases(clause.node, clause.text) for clause in region.clauses)
 
 
 def _all_of(conditions: Iterable[list[Case]]) -> list[Case]:
+    """The cases of an `and`: one from each condition, together."""
     cases: list[Case] = [frozenset()]
     for options in conditions:
         cases = _any_of([[first | second] for first, second in product(cases, options)])
@@ -51,7 +52,7 @@ def _all_of(conditions: Iterable[list[Case]]) -> list[Case]:
 
 
 def _any_of(conditions: Iterable[list[Case]]) -> list[Case]:
-    """A case that asks for all that another does, and more, is part of that other."""
+    """The cases of an `or`. One that asks for all that another does, and more, is part of that."""
     cases = list(dict.fromkeys(case for options in conditions for case in options))
     cases = [case for case in cases if not any(other < case for other in cases)]
     if len(cases) > MAX_CASES:
@@ -62,13 +63,16 @@ def _any_of(conditions: Iterable[list[Case]]) -> list[Case]:
     return cases
 
 
-class _Finder:
+class _CaseFinder:
+    """Finds the cases of one condition, by its form and by trying it on random designs."""
+
     def __init__(self, region: Region, kinds: list[Parameter]):
         self.probes = region.values(region.probes())
         self.ends = np.array([(kind.pieces[0][0], kind.pieces[-1][1]) for kind in kinds], float)
         self.continuous = {i for i, kind in enumerate(kinds) if not is_discrete(kind)}
 
     def cases(self, node: ast.expr, text: str) -> list[Case]:
+        """The ways in which a condition can hold. `text` is the constraint that it is part of."""
         unsolved: list[Case] = [frozenset({Unsolved(ast.dump(node))})]
         match node:
             case ast.BoolOp(joint, parts):
@@ -105,12 +109,14 @@ class _Finder:
         """The one corner of the box at which the gap closes, as that of "p + q <= 0" does."""
         if not (signs == signs[0]).all():
             return []
-        point, used = self.probes[0].copy(), sorted(variables(gap))
+        corner, used = self.probes[0].copy(), sorted(variables(gap))
         for position in used:
-            both = np.where(np.arange(len(point)) == position, self.ends[position, :, None], point)
-            point = both[(signs[0] * _evaluate(gap, both)).argmin()]
-        pins = frozenset(Pin(position, float(point[position])) for position in used)
-        return [pins] if _evaluate(gap, point) == 0 else []
+            both = np.where(
+                np.arange(len(corner)) == position, self.ends[position, :, None], corner
+            )
+            corner = both[(signs[0] * _evaluate(gap, both)).argmin()]
+        pins = frozenset(Pin(position, float(corner[position])) for position in used)
+        return [pins] if _evaluate(gap, corner) == 0 else []
 
 
 def _deciding_parts(node: ast.expr, op: ast.cmpop, limit: object) -> list[ast.expr]:

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from guidejax.errors import InputError
 
 MAX_CURVE_POINTS = 20_000
+SAME_POINT = 1e-2  # Of a step. Grids that were rounded for a file still count as the same.
 
 Values = Any  # A NumPy or a JAX array.
 
@@ -29,8 +30,8 @@ def as_floats(
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be a regular array of real numbers ({error}).") from None
     bad = (np.isnan(array) & (not missing)) | (np.isinf(array) & (not infinite))
-    kind = " or ".join(["NaN"] * (not missing) + ["infinite"] * (not infinite))
     if bad.any():
+        kind = "infinite" if missing else "NaN" if infinite else "NaN or infinite"
         first = np.argwhere(np.atleast_1d(bad))[0]
         place = f"row {first[0]}, column {first[1]}" if len(first) == 2 else f"index {first[0]}"
         raise InputError(
@@ -57,10 +58,10 @@ def interpolate(
 ) -> Float[np.ndarray, "*n m"]:
     """Linear interpolation along the last axis. Next to an infinite value, it is infinite."""
     position = np.interp(new, grid, np.arange(len(grid)))
-    # Grids that were rounded for a file still count as the same.
     nearest = position.round()
     step = np.gradient(new) if len(new) > 1 else 0
-    same = (abs(position - nearest) < 1e-2) & (abs(new - grid[nearest.astype(int)]) <= 1e-2 * step)
+    same = abs(position - nearest) < SAME_POINT
+    same &= abs(new - grid[nearest.astype(int)]) <= SAME_POINT * step
     position = np.where(same, nearest, position)
     left, right = np.floor(position).astype(int), np.ceil(position).astype(int)
     weight = np.where(left == right, 0.5, position - left)

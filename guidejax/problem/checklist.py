@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float
 from guidejax.errors import InputError
 from guidejax.problem.band import Limits
 from guidejax.problem.columns import as_frame
-from guidejax.problem.formulas import Comparison, Formula, FormulaChecker, Inputs, Needs, name_of
+from guidejax.problem.formula_checker import FormulaChecker
+from guidejax.problem.formulas import Comparison, Formula, Inputs, Needs, name_of
 from guidejax.problem.parameters import Categorical
 from guidejax.problem.responses import Layout
 from guidejax.problem.space import Space
@@ -18,7 +19,7 @@ from guidejax.problem.target import Target, require_target
 
 
 class Derived(NamedTuple):
-    """An entry of `require`."""
+    """An entry of `require`. It holds where its margin, is 0 or more."""
 
     name: str
     comparisons: list[Comparison]
@@ -142,6 +143,7 @@ class Checklist:
 
 
 def united(needs: list[Needs]) -> Needs:
+    """The points of each response that any of these needs."""
     names = dict.fromkeys(name for each in needs for name in each)
     return {name: np.any([each[name] for each in needs if name in each], axis=0) for name in names}
 

@@ -10,6 +10,8 @@ from jaxtyping import Float
 from guidejax.errors import InputError
 from guidejax.problem.parameters import Categorical, Integer, Parameter, is_log
 
+LISTED_COLUMNS = 12  # In a message.
+
 
 def as_frame(designs: Any, names: tuple[str, ...] | None = None) -> pd.DataFrame:
     """Any form of designs as a table with distinct text names. Arrays take `names`, or x1, x2..."""
@@ -52,9 +54,12 @@ def _spelling(text: Any) -> str:
 
 
 def match(name: str, columns: pd.Index) -> str:
+    """The column of this name, or the only one that differs from it just in case and in spaces."""
     alike = [name] if name in columns else [c for c in columns if _spelling(c) == _spelling(name)]
     if len(alike) != 1:
-        shown = ", ".join(columns[:12]) + (", ..." if len(columns) > 12 else "")
+        shown = ", ".join(columns[:LISTED_COLUMNS]) + (
+            ", ..." if len(columns) > LISTED_COLUMNS else ""
+        )
         raise InputError(f"The designs have no column of that name, only {shown}.")
     return alike[0]
 
@@ -71,6 +76,7 @@ def read_numbers(column: pd.Series, kind: Parameter) -> Float[np.ndarray, " n"]:
 
 
 def to_numbers(column: pd.Series, kind: Parameter) -> Float[np.ndarray, " n"]:
+    """`read_numbers`, where a cell that is not of this kind is an error."""
     values = read_numbers(column, kind)
     if (bad := np.isnan(values)).any():
         wanted = "a number above 0" if is_log(kind) else "a finite number"
@@ -82,6 +88,7 @@ def to_numbers(column: pd.Series, kind: Parameter) -> Float[np.ndarray, " n"]:
 
 
 def to_column(values: Float[np.ndarray, " n"], kind: Parameter) -> np.ndarray:
+    """The inverse of `to_numbers`."""
     if isinstance(kind, Categorical):
         return np.array(kind.labels, object)[values.round().astype(int)]
     if isinstance(kind, Integer) and (values == values.round()).all():

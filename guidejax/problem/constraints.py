@@ -15,16 +15,23 @@ from guidejax.problem.language import (
     Checker,
     call,
     conjuncts,
+    index_of,
     sides,
     variables,
 )
 
 ROUNDING = 2e-6  # Relative slack, so that float32 agrees with float64 about ties.
+TIE = 8  # In units of the last place: how near two sides of an inequality count as equal.
+UNDEFINED = 1e3  # The violation where a side is NaN or infinite: far, but still finite.
 
 
 @dataclass(frozen=True)
 class Clause:
-    """One comparison, or an `or` of several. Parameter `i` is the name `_i` in `node`."""
+    """One comparison, or an `or` of several. Parameter `i` is the name `_i` in `node`.
+
+    `text` is the whole constraint as it was written. `form` spells out the tree, so that equal
+    clauses compare equal and share compiled code.
+    """
 
     node: ast.expr = field(compare=False)
     text: str
@@ -51,7 +58,7 @@ def evaluate(node: ast.expr, values: Any, xp: ModuleType) -> Any:
         case ast.Constant(value):
             return xp.asarray(value, values.dtype)
         case ast.Name(name):
-            return values[..., int(name[1:])]
+            return values[..., index_of(name)]
         case ast.UnaryOp(_, operand):
             return -evaluate(operand, values, xp)
         case ast.BinOp(left, op, right):
@@ -73,7 +80,7 @@ def violation(
         return reduce(combine, (violation(part, values, bases, scale, xp) for part in node.values))
     (left_base, left), (right_base, right) = (_split(x, values, bases, xp) for x in sides(node))
     right = right + (right_base - left_base)
-    gap, slack = left - right, 8 * xp.finfo(values.dtype).eps * (abs(left) + abs(right))
+    gap, slack = left - right, TIE * xp.finfo(values.dtype).eps * (abs(left) + abs(right))
     tie = abs(gap) <= slack
     kind = type(node.ops[0])  # type: ignore[attr-defined]
     if kind is ast.Eq:
@@ -83,7 +90,7 @@ def violation(
     else:
         side = gap < 0 if kind in (ast.Lt, ast.LtE) else gap > 0
         holds = side & ~tie if kind in (ast.Lt, ast.Gt) else side | tie
-    distance = xp.where(xp.isfinite(gap), abs(gap) / scale + ROUNDING, 1e3)
+    distance = xp.where(xp.isfinite(gap), abs(gap) / scale + ROUNDING, UNDEFINED)
     return xp.where(holds & xp.isfinite(gap), 0.0, distance)
 
 
@@ -97,7 +104,7 @@ def _split(
         return 0.0, evaluate(node, values, xp)
     match node:
         case ast.Name(name):
-            return bases[int(name[1:])], values[..., int(name[1:])]
+            return bases[index_of(name)], values[..., index_of(name)]
         case ast.UnaryOp(_, operand):
             base, rest = _split(operand, values, bases, xp)
             return -base, -rest

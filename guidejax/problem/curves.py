@@ -30,12 +30,12 @@ class Curve(NamedTuple):
         xp, (first, last) = namespace(self.y), ends(self.x, start, stop)
         inside = np.flatnonzero((self.x >= first) & (self.x <= last))
         places = np.unique([first, *self.x[inside], last])
-        before, after = (
-            [self.at(np.float64(end))[..., None]] * (end not in self.x) for end in (first, last)
-        )
-        return Curve(
-            places, xp.concatenate([*before, self.y[..., inside], *after * (first < last)], -1)
-        )
+        parts = [self.y[..., inside]]
+        if first not in self.x:
+            parts.insert(0, self.at(np.float64(first))[..., None])
+        if last not in self.x and last > first:
+            parts.append(self.at(np.float64(last))[..., None])
+        return Curve(places, xp.concatenate(parts, -1))
 
 
 def ends(x: Float[np.ndarray, " k"], start: float | None, stop: float | None) -> list[float]:
@@ -65,6 +65,7 @@ def points_for(
 
 
 def integral(curve: Curve) -> Float[Values, "*n"]:
+    """The area under the curve, by the trapezoidal rule."""
     return ((curve.y[..., 1:] + curve.y[..., :-1]) * np.diff(curve.x)).sum(-1) / 2
 
 
@@ -88,6 +89,7 @@ def argmax(curve: Curve) -> Float[Values, "*n"]:
     return place + (smooth - stop_gradient(smooth))
 
 
+# The derived quantities that a requirement may name. Each takes a batch of curves to numbers.
 MEASURES: dict[str, Callable[[Curve], Values]] = {
     "max": lambda curve: curve.y.max(-1),
     "min": lambda curve: curve.y.min(-1),

@@ -71,15 +71,15 @@ class Dataset:
         if not isinstance(space, Space | None):
             raise InputError(f"space must be a Space, not {type(space).__name__}.")
         has_names = isinstance(designs, pd.DataFrame | Mapping)
-        guess = space is None and parameters is None
+        infers_roles = space is None and parameters is None
         designs = as_frame(designs, None if space is None else space.names)
-        columns = tuple(designs.columns)
-        designs, groups, remarks = take_groups(designs, groups, guess=guess)
+        columns = tuple(designs.columns) if space is None else space.names
+        designs, groups, remarks = take_groups(designs, groups, guess=infers_roles)
         designs = self._parameter_columns(designs, space, parameters)
         self._check_size(designs)
         self.space = infer_space(designs) if space is None else space
-        if guess:
-            table, curves = self.space.table(designs), self._leading_curves()
+        if infers_roles:
+            table, curves = self.space.table(designs), self._longest_response()
             designs, dropped = drop_results(table, curves, named=has_names)
             self.space = infer_space(designs) if dropped else self.space
             remarks += dropped
@@ -87,15 +87,19 @@ class Dataset:
                 warnings.warn(remark, stacklevel=2)
         self.designs = self.space.table(designs)
         self.groups = find_groups(groups, self.space, self.designs)
-        failed = self.designs[:0] if failed is None else failed
-        failed = as_frame(failed, columns if space is None else space.names)
-        lost = self.space.vectors(failed, strict=False)
-        self.failed = self.space.frame(lost[np.isfinite(lost).all(1)])
-        if (empty := self.layout.has(self.values).sum(1) == 0).any():
-            vars(self).update(vars(self.with_failed(empty)))
+        self._set_failed(as_frame(self.designs[:0] if failed is None else failed, columns))
         if space is None:
             remarks += few_values_notes(few_values(self.space, self.designs))
         self.notes = (*notes, *remarks)
+
+    def _set_failed(self, failed: pd.DataFrame) -> None:
+        """Keep the failed designs that can be read, and move the runs with no response to them."""
+        vectors = self.space.vectors(failed, strict=False)
+        self.failed = self.space.frame(vectors[np.isfinite(vectors).all(1)])
+        if (is_empty := self.layout.has(self.values).sum(1) == 0).any():
+            rest = self.with_failed(is_empty)
+            self.designs, self.values = rest.designs, rest.values
+            self.groups, self.failed = rest.groups, rest.failed
 
     def _parameter_columns(
         self, table: pd.DataFrame, space: Space | None, parameters: Sequence[str] | None
@@ -119,7 +123,7 @@ class Dataset:
         if self.values.size > MAX_VALUES:
             raise InputError(f"The curves hold more than the limit of {MAX_VALUES:,} values.")
 
-    def _leading_curves(self) -> Float[np.ndarray, "n k"]:
+    def _longest_response(self) -> Float[np.ndarray, "n k"]:
         """The longest response, with its mean in the runs that lack it."""
         longest = max(self.layout, key=lambda response: len(response.places))
         curves = self.values[:, self.layout.slices[longest.name]]

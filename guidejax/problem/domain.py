@@ -45,7 +45,11 @@ class Domain:
 
     @property
     def origin(self) -> Float[np.ndarray, " d"]:
-        """What is taken from a vector before it becomes float32, so that no digits are lost."""
+        """What is taken from a vector before it becomes float32, so that no digits are lost.
+
+        It is each linear range's lower end. A search in a narrower space thus has its own origin,
+        which keeps its bounds and constraints sharp however narrow they are.
+        """
         kinds = self.parameters.values()
         return np.array([k.low if isinstance(k, Real) and not k.log else 0.0 for k in kinds])
 

@@ -17,8 +17,8 @@ from guidejax.sampling.coordinates import flat_log_prior, from_cube, to_cube
 from guidejax.sampling.population import Goal, Level, Tuning, move
 from guidejax.sampling.smc import BLOCKS, RULED_OUT, SMC
 
-POPULATION = 2048
-REJECTION_ROUNDS = 100
+POPULATION = 2048  # The least number of draws at a time.
+REJECTION_ROUNDS = 100  # If these do not find enough, SMC takes over.
 # Users take these draws for independent ones, so copies are moved apart more than a sampler's are.
 THOROUGH = Goal(correlation=0.03, budget=60)
 
@@ -26,15 +26,15 @@ Cube = Float[Any, "n free"]
 
 
 class _Prior(Density):
-    """The flat prior on the cube, with what the space states as the likelihood."""
+    """The flat prior on the cube, with the user's own prior, if any, as the likelihood."""
 
     highest_log_likelihood: ClassVar[float] = -RULED_OUT
     chart: Chart
 
     def point(self, position: Float[Array, " free"]) -> Point:
         cube = jax.nn.sigmoid(position)
-        stated = jnp.fmax(self.chart.log_prior(self.chart.offsets(cube), in_cube=True), RULED_OUT)
-        return Point(position, flat_log_prior(position), stated, self.chart.violation(cube))
+        given = jnp.fmax(self.chart.log_prior(self.chart.offsets(cube), in_cube=True), RULED_OUT)
+        return Point(position, flat_log_prior(position), given, self.chart.violation(cube))
 
     def priors(self, positions: Float[Any, "n free"]) -> tuple[Any, Any]:
         """The chart works in NumPy too, which spares compiling for each space."""
@@ -55,11 +55,11 @@ class _Prior(Density):
 
     @property
     def discrete(self) -> np.ndarray:
-        return np.array(self.chart.discrete or [False])
+        return self.chart.discrete_mask
 
     @property
     def stepped(self) -> np.ndarray:
-        return np.array(self.chart.stepped or [False])
+        return self.chart.stepped_mask
 
 
 def draw(chart: Chart, n: int, rng: np.random.Generator) -> Cube:
@@ -69,8 +69,8 @@ def draw(chart: Chart, n: int, rng: np.random.Generator) -> Cube:
         if inside.all():
             return cube
     with jax.enable_x64():
-        points = _by_smc(chart, n, next_key(rng))
-    cube = to_cube(points.position)
+        particles = _by_smc(chart, n, next_key(rng))
+    cube = to_cube(particles.position)
     inside = chart.violation(cube) == 0
     if not inside.any():
         rules = list(dict.fromkeys(clause.text for clause in chart.region.clauses))
@@ -80,13 +80,13 @@ def draw(chart: Chart, n: int, rng: np.random.Generator) -> Cube:
             "Loosen a bound or a constraint. What was inferred from the runs is dropped by "
             "--release (space.release() in Python)."
         )
-    if not (inside := inside & (points.log_likelihood > RULED_OUT)).any():
+    if not (inside := inside & (particles.log_likelihood > RULED_OUT)).any():
         raise InputError("The space is empty: the prior gives no weight to any design in it.")
     return np.resize(cube[inside], (n, chart.dimension))
 
 
 def draw_positions(chart: Chart, n: int, key: PRNGKeyArray) -> Float[Any, "n free"]:
-    """The same in free coordinates, as a pure function, for a space that is not empty."""
+    """`draw` in a sampler's coordinates, as a pure function, for a space that is not empty."""
     rejecting, tempering = split(key, 2)
 
     def by_smc(_: Any = None) -> Float[Any, "n free"]:
@@ -94,7 +94,7 @@ def draw_positions(chart: Chart, n: int, key: PRNGKeyArray) -> Float[Any, "n fre
 
     if chart.prior is not None:
         return by_smc()
-    if not chart.region.clauses and chart.region.neighbourhood is None:
+    if chart.region.is_box:
         return _Prior(chart).initial(rejecting, n)
     cube, inside = _by_rejection(chart, n, lambda turn, shape: uniform(rejecting, turn, shape))
     return when(~inside.all(), by_smc, from_cube(cube))
@@ -121,14 +121,14 @@ def _by_rejection(
 
 
 def _by_smc(chart: Chart, n: int, key: PRNGKeyArray) -> Point:
-    """At least `n` points, in a random order."""
+    """At least `n` particles, in a random order."""
     (sampling, moving), prior = split(key, 2), _Prior(chart)
     count = max(POPULATION, n + -n % BLOCKS)
-    points = SMC(count).sample(prior, None, sampling).points
-    assert points is not None
+    particles = SMC(count).sample(prior, None, sampling).points
+    assert particles is not None
 
-    def spread(points: Point) -> Point:
-        return move(moving, points, prior, Tuning.first(prior), Level(1.0), THOROUGH).points
+    def move_apart(particles: Point) -> Point:
+        return move(moving, particles, prior, Tuning.first(prior), Level(1.0), THOROUGH).points
 
-    points = when((points.violation == 0).all(), spread, points)
-    return points.take(uniform(key, 0, (count,)).argsort())
+    particles = when((particles.violation == 0).all(), move_apart, particles)
+    return particles.take(uniform(key, 0, (count,)).argsort())

@@ -12,9 +12,20 @@ from guidejax.problem.language import variables
 from guidejax.problem.parameters import Categorical, Parameter, is_discrete, is_fixed
 from guidejax.problem.region import Region
 
+# How gladly a parameter is solved for, beside a continuous one. In one with gaps, a lone value such
+# as "0 or 20 to 70" would then never be hit, and a discrete one would seldom come out allowed.
+WITH_GAPS, DISCRETE = 1e-3, 1e-6
+NEGLIGIBLE = 1e-9  # Relative. What is left of an exact zero in float64.
+
 
 class Equalities(eqx.Module):
-    """One case's pins, its linear equalities as one affine map, then the others, one by one."""
+    """One case's pins, its linear equalities as one affine map, then the others, one by one.
+
+    Attributes:
+        pinned: The parameters that are held, at their `pinned_offsets`.
+        solved: Those whose offsets are `matrix @ offsets + constant`.
+        definitions: Each of the others, with the equality that is solved for it.
+    """
 
     pinned_offsets: Float[Values, " d"]
     matrix: Float[Values, "solved d"]
@@ -29,22 +40,11 @@ class Equalities(eqx.Module):
         pins = dict(sorted(need for need in case if isinstance(need, Pin)))
         self.pinned = tuple(pins)
         self.pinned_offsets = np.array([pins.get(i, 0) for i in range(len(kinds))]) - region.origin
-        # A set has no order, and which parameter is solved for must not change from run to run.
-        texts = [clause.text for clause in region.clauses]
-        clauses = [need for need in case if isinstance(need, Clause)]
-        rows, nonlinear = [], []
-        for clause in sorted(clauses, key=lambda each: (texts.index(each.text), each.form)):
-            used = sorted(variables(clause.node))
-            labelled = any(isinstance(kinds[position], Categorical) for position in used)
-            if not labelled and varied[used].any():
-                if (row := _linear_form(clause, region, varied)) is not None:
-                    rows.append(row)
-                elif not discrete[used].all():  # Otherwise trial and error can meet it.
-                    nonlinear.append(clause)
+        rows, nonlinear = _linear_and_other(case, region, kinds)
         varied[list(pins)] = False
         # Solve for the widest continuous parameter, which is the least likely to leave its range.
-        # One with gaps comes later, because a lone value such as "0 or 20 to 70" is then never hit.
-        smoothness = np.where(discrete, 1e-6, [1e-3 ** (len(kind.pieces) > 1) for kind in kinds])
+        has_gaps = np.array([len(kind.pieces) > 1 for kind in kinds])
+        smoothness = np.select([discrete, has_gaps], [DISCRETE, WITH_GAPS], 1.0)
         preference = varied * region.unit * smoothness
         system = np.reshape(rows, (len(rows), len(kinds) + 1))
         self.solved, system = _eliminate(system, preference)
@@ -71,6 +71,7 @@ class Equalities(eqx.Module):
             value = (offsets * self.matrix[row]).sum(-1) + self.constant[row]
             offsets = xp.where(positions == position, value[..., None], offsets)
         for position, clause in self.definitions:
+            # The gap is affine in this parameter, so its root follows from the range's two ends.
             ends = region.starts[position, 0], region.ends[position, -1]
             low, high = (
                 _gap(clause, xp.where(positions == position, end, offsets), region) for end in ends
@@ -81,17 +82,37 @@ class Equalities(eqx.Module):
         return offsets
 
 
+def _linear_and_other(
+    case: Case, region: Region, kinds: list[Parameter]
+) -> tuple[list[np.ndarray], list[Clause]]:
+    """The case's linear equalities as rows of a system, and the others that must be solved."""
+    varied = np.array([not is_fixed(kind) for kind in kinds])
+    texts = [clause.text for clause in region.clauses]
+    clauses = [need for need in case if isinstance(need, Clause)]
+    rows, nonlinear = [], []
+    # A set has no order, and which parameter is solved for must not change from run to run.
+    for clause in sorted(clauses, key=lambda each: (texts.index(each.text), each.form)):
+        used = sorted(variables(clause.node))
+        if any(isinstance(kinds[i], Categorical) for i in used) or not varied[used].any():
+            continue
+        if (row := _linear_form(clause, region, varied)) is not None:
+            rows.append(row)
+        elif not all(is_discrete(kinds[i]) for i in used):  # Otherwise trial and error can meet it.
+            nonlinear.append(clause)
+    return rows, nonlinear
+
+
 def _linear_form(clause: Clause, region: Region, varied: np.ndarray) -> np.ndarray | None:
     """Coefficients and constant of left minus right, if that is affine in the offsets."""
     probes = region.probes()
     base = probes[0]
-    points = np.vstack([base, base + np.diag(varied * region.unit), probes])
+    designs = np.vstack([base, base + np.diag(varied * region.unit), probes])
     with np.errstate(all="ignore"):
-        left, right = (evaluate(side, region.values(points), np) for side in clause.sides)
+        left, right = (evaluate(side, region.values(designs), np) for side in clause.sides)
         gap = left - right
         slopes = (gap[1 : len(base) + 1] - gap[0]) / region.unit
-        error = abs(gap[0] + (points - base) @ slopes - gap).max()
-        affine = error <= 1e-9 * np.ptp(gap) + 1e-13 * (abs(left) + abs(right)).max()
+        error = abs(gap[0] + (designs - base) @ slopes - gap).max()
+        affine = error <= NEGLIGIBLE * np.ptp(gap) + 1e-13 * (abs(left) + abs(right)).max()
     return np.append(slopes, gap[0] - base @ slopes) if affine else None
 
 
@@ -101,7 +122,7 @@ def _eliminate(system: np.ndarray, preference: np.ndarray) -> tuple[tuple[int, .
     pivots = {}
     for row, size in enumerate(sizes):
         weights = abs(system[row, :-1] * preference)
-        if weights.max() > 1e-9 * size:
+        if weights.max() > NEGLIGIBLE * size:
             column = pivots[row] = int(weights.argmax())
             unit_row = system[row] / system[row, column]
             system = system - np.outer(system[:, column], unit_row)
@@ -110,6 +131,7 @@ def _eliminate(system: np.ndarray, preference: np.ndarray) -> tuple[tuple[int, .
 
 
 def _gap(clause: Clause, offsets: Float[Values, "*n d"], region: Region) -> Float[Values, "*n"]:
+    """The equality's left side less its right."""
     with np.errstate(all="ignore"):
         left, right = (
             evaluate(x, region.values(offsets), namespace(offsets)) for x in clause.sides
@@ -125,7 +147,7 @@ def _unknown(clause: Clause, region: Region, smoothness: np.ndarray, taken: set[
         along = np.where(np.arange(probes.shape[1]) == position, ends[:, None, None], probes)
         gaps = _gap(clause, along, region)
         gaps = gaps[:, np.isfinite(gaps).all(0)]
-        if gaps.size and (abs(np.diff(gaps, 2, axis=0)) <= 1e-9 * abs(gaps).max(0)).all():
+        if gaps.size and (abs(np.diff(gaps, 2, axis=0)) <= NEGLIGIBLE * abs(gaps).max(0)).all():
             return position
     raise InputError(
         f"Cannot solve the equality {clause.text!r}. It must be linear in one continuous "

@@ -16,14 +16,20 @@ from jaxtyping import Bool, Float
 
 from guidejax.errors import InputError
 from guidejax.problem.arrays import Values, namespace
-from guidejax.problem.constraints import ROUNDING, evaluate
+from guidejax.problem.constraints import ROUNDING
 from guidejax.problem.curves import MEASURES, Curve, ends, points_for
-from guidejax.problem.domain import Domain
-from guidejax.problem.language import ARITHMETIC, Checker, call, conjuncts, sides, variables
+from guidejax.problem.language import (
+    ARITHMETIC,
+    call,
+    index_of,
+    sides,
+    variables,
+)
 from guidejax.problem.responses import Layout
 
 LEAST_TIE = 1e-12  # Relative. Double precision, too, parts two sides that are meant to be equal.
 
+# For each response, the points on which something depends.
 Needs = dict[str, Bool[np.ndarray, " k"]]
 
 
@@ -44,7 +50,10 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Text:
-    """A checked tree. Its names are the parameters, then the responses, then any `bound`."""
+    """A checked tree. Its names are the parameters, then the responses, then any `bound`.
+
+    `form` spells out the tree, so that equal formulas compare equal and share compiled code.
+    """
 
     node: ast.expr = field(compare=False)
     form: str
@@ -55,9 +64,10 @@ class Text:
         xp = namespace(inputs.parameters)
 
         def named(index: int) -> Any:
+            if index == len(self.codes) + len(self.responses):
+                return xp.asarray(bound)
             if index >= len(self.codes):
-                name = (*self.responses, None)[index - len(self.codes)]
-                return xp.asarray(bound) if name is None else inputs.responses[name]
+                return inputs.responses[self.responses[index - len(self.codes)]]
             column, codes = inputs.parameters[..., index], self.codes[index]
             return xp.asarray(codes, column.dtype)[column.round().astype(int)] if codes else column
 
@@ -66,6 +76,7 @@ class Text:
 
     @property
     def reads(self) -> tuple[str, ...]:
+        """The responses that it names."""
         named = variables(self.node)
         return tuple(name for at, name in enumerate(self.responses, len(self.codes)) if at in named)
 
@@ -76,11 +87,11 @@ class Text:
         def visit(node: ast.AST, stretch: Sequence[float | None] = (None, None)) -> None:
             match node:
                 case ast.Subscript(ast.Name() as name, ast.Slice(start, stop)):
-                    visit(name, [_number(start), _number(stop)])
+                    visit(name, [number_in(start), number_in(stop)])
                 case ast.Call(ast.Name("at"), [ast.Name() as name, ast.Constant() as place]):
-                    visit(name, 2 * [_number(place)])
+                    visit(name, 2 * [number_in(place)])
                 case ast.Name(name) if name.startswith("_"):
-                    if 0 <= (index := int(name[1:]) - len(self.codes)) < len(self.responses):
+                    if 0 <= (index := index_of(name) - len(self.codes)) < len(self.responses):
                         response = layout[self.responses[index]]
                         points = points_for(response.places, *stretch)
                         found[response.name] = points | found.get(response.name, False)
@@ -144,136 +155,22 @@ class Comparison(NamedTuple):
             case ast.Name():
                 return self.formula.reads[0], None, None
             case ast.Subscript(ast.Name(), ast.Slice(start, stop)):
-                return self.formula.reads[0], _number(start), _number(stop)
+                return self.formula.reads[0], number_in(start), number_in(stop)
         return None
-
-
-class FormulaChecker(Checker):
-    """Allows responses too, and the measures and slices of curves."""
-
-    words = Checker.words | {*MEASURES, "at"}
-    subjects = "parameters or responses"
-    grammar = (
-        "Use names (in `backticks` if need be), numbers, + - * / **, abs, sqrt, exp, log and the "
-        f"like; on a curve or a slice such as y[1:2], {', '.join(MEASURES)} and at(y, 1.5); a "
-        "comparison, `and` and `or`."
-    )
-
-    def __init__(self, space: Domain, layout: Layout):
-        # A parameter called y hides the lone curve of that name.
-        hidden = [name + "_" * (name in space.names) for name in layout.names]
-        super().__init__({**space.labels, **dict.fromkeys(hidden)})
-        self.space, self.layout = space, layout
-
-    def requirement(self, statement: str | Callable[..., Any]) -> list[Comparison]:
-        """The comparisons that must all hold."""
-        if callable(statement):
-            return [Comparison(self._function(statement))]
-        with self.reading(statement, "requirement") as tree:
-            parts = [side for part in conjuncts(self.condition(tree)) for side in _both_sides(part)]
-            return [self._comparison(part) for part in parts]
-
-    def objective(self, statement: str | Callable[..., Any]) -> Formula:
-        if callable(statement):
-            return self._function(statement)
-        with self.reading(statement, "objective") as tree:
-            if not variables(node := self.number(tree)):
-                raise InputError("it names no parameter and no response.")
-            return self._text(node)
-
-    def number(self, node: ast.expr) -> ast.expr:
-        match node:
-            case ast.Subscript(curve, ast.Slice(start, stop, None)):
-                stretch = ast.Slice(*(end and self._constant(end) for end in (start, stop)))
-                return ast.Subscript(self.number(curve), stretch)
-            case ast.Subscript():
-                raise InputError("a slice goes by x, as in y[1:2]. For one value, write at(y, 1).")
-            case ast.Call(ast.Name("at") as name, [curve, place], []):
-                place = self.number(place) if variables(place) else self._constant(place)
-                return ast.Call(name, [self.number(curve), place], [])
-            case ast.Call(ast.Name(measure) as name, [curve], []) if measure in MEASURES:
-                return ast.Call(name, [self.number(curve)], [])
-        return super().number(node)
-
-    def _constant(self, node: ast.expr) -> ast.Constant:
-        if variables(node):
-            raise InputError("the ends of a slice must be numbers.")
-        return ast.Constant(float(evaluate(self.number(node), np.zeros(0), np)))
-
-    def _comparison(self, node: ast.expr) -> Comparison:
-        for part in ast.walk(node):
-            is_equality = isinstance(part, ast.Compare) and type(part.ops[0]) in (ast.Eq, ast.NotEq)
-            if is_equality and max(variables(part)) >= len(self.space.names):  # type: ignore[arg-type]
-                raise InputError("a response is never exactly equal. Give it a range.")
-        if not isinstance(node, ast.Compare) or all(map(variables, sides(node))):
-            return Comparison(self._text(node))
-        bound = self._constant(next(side for side in sides(node) if not variables(side)))
-        left, right = (x if variables(x) else ast.Name(f"_{len(self.names)}") for x in sides(node))
-        is_ceiling = isinstance(node.ops[0], ast.Lt | ast.LtE) == bool(variables(node.left))
-        text = self._text(ast.Compare(left, node.ops, [right]))
-        return Comparison(text, _number(bound) or 0.0, 1 if is_ceiling else -1)
-
-    def _text(self, node: ast.expr) -> Text:
-        codes = (tuple(self.codes[x] for x in each or ()) for each in self.space.labels.values())
-        text = Text(node, ast.dump(node), tuple(codes), self.layout.names)
-        # A trial finds a measure of a number, or a slice beyond its curve.
-        blank = Inputs.of(self.layout, np.zeros(len(self.space.names)), np.zeros(self.layout.size))
-        if isinstance(text(blank, 0.0), Curve):
-            raise InputError(f"it is a whole curve. Take a measure of it: {', '.join(MEASURES)}.")
-        return text
-
-    def _function(self, function: Callable[..., Any]) -> Function:
-        import jax
-
-        read: set[str] = set()
-
-        class Watched(dict):
-            def __getitem__(self, name: str) -> Any:
-                read.add(name)
-                return super().__getitem__(name)
-
-        def trial(vector: Any, values: Any) -> Any:
-            parameters = dict(zip(self.space.names, vector, strict=True))
-            return jax.numpy.asarray(function(Watched(self.layout.split(values)), parameters))
-
-        name = name_of(function)
-        try:
-            margin = jax.eval_shape(
-                trial, *map(np.zeros, (len(self.space.names), self.layout.size))
-            )
-        except (KeyError, TypeError, IndexError) as error:
-            raise InputError(
-                f"The function {name} failed on a trial ({type(error).__name__}: "
-                f"{str(error).splitlines()[0]}). It gets the responses "
-                f"({', '.join(self.layout.names)}) and the parameters as two mappings. Write it "
-                "with jax.numpy, and with no `if` on their values."
-            ) from error
-        if margin.dtype == bool:
-            raise InputError(
-                f"The function {name} must return a margin, such as 55 - peak, and not a truth."
-            )
-        # One that goes through the whole mapping has asked for no name.
-        names = tuple(name for name in self.layout.names if name in read) or self.layout.names
-        return Function(function, self.space.names, names)
 
 
 def name_of(statement: str | Callable[..., Any]) -> str:
     return statement if isinstance(statement, str) else getattr(statement, "__name__", "function")
 
 
-def _number(node: Any) -> float | None:
+def number_in(node: Any) -> float | None:
+    """A constant's value, or `None` for the end of a slice that is left out."""
     return None if node is None else node.value
 
 
-def _both_sides(node: ast.expr) -> list[ast.expr]:
-    """|e| < c as e < c and −e < c, whose margins have no kink in the middle of the range."""
-    match node:
-        case ast.Compare(ast.Call(ast.Name("abs"), [inner]), [ast.Lt() | ast.LtE()] as ops, rest):
-            return [ast.Compare(x, ops, rest) for x in (inner, ast.UnaryOp(ast.USub(), inner))]
-    return [node]
-
-
 def _value(node: ast.expr, named: Callable[[int], Any], xp: Any) -> Any:
+    """A checked tree's value: numbers, a `Curve`, or for a condition its margin."""
+
     def value(part: ast.expr) -> Any:
         return _value(part, named, xp)
 
@@ -281,7 +178,7 @@ def _value(node: ast.expr, named: Callable[[int], Any], xp: Any) -> Any:
         case ast.Constant(number):
             return xp.asarray(number)
         case ast.Name(name):
-            return named(int(name[1:]))
+            return named(index_of(name))
         case ast.UnaryOp(_, operand):
             return _pointwise(operator.neg, value(operand))
         case ast.BinOp(left, ast.Pow(), ast.Constant(float() as power)) if power.is_integer():
@@ -289,11 +186,11 @@ def _value(node: ast.expr, named: Callable[[int], Any], xp: Any) -> Any:
         case ast.BinOp(left, op, right):
             return _pointwise(ARITHMETIC[type(op)], value(left), value(right))
         case ast.Subscript(curve, ast.Slice(start, stop)):
-            return _curve(value(curve), "a slice").between(_number(start), _number(stop))
+            return _curve(value(curve), "a slice").between(number_in(start), number_in(stop))
         case ast.Call(ast.Name("at"), [curve, place]):
             whole = _curve(value(curve), "at")
             if isinstance(place, ast.Constant):
-                return whole.at(np.float64(ends(whole.x, _number(place), None)[0]))
+                return whole.at(np.float64(ends(whole.x, number_in(place), None)[0]))
             if isinstance(where := value(place), Curve):
                 raise InputError("the place in at(curve, place) must be a number.")
             return whole.at(where)
@@ -316,6 +213,7 @@ def _curve(value: Any, user: str) -> Curve:
 
 
 def _pointwise(function: Callable[..., Any], *operands: Any) -> Any:
+    """The function of numbers, or at each point if any operand is a curve."""
     if not (curves := [each for each in operands if isinstance(each, Curve)]):
         return function(*operands)
     if not all(np.array_equal(curve.x, curves[0].x) for curve in curves):

@@ -35,9 +35,15 @@ def quote(name: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
+def index_of(name: str) -> int:
+    """The i of the name `_i`."""
+    return int(name[1:])
+
+
 def variables(node: ast.expr) -> set[int]:
+    """The indices of the names that a checked tree uses."""
     names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-    return {int(name[1:]) for name in names if name.startswith("_")}
+    return {index_of(name) for name in names if name.startswith("_")}
 
 
 def label_codes(labels: Sequence[Sequence[str | bool] | None]) -> dict[str | bool, int]:
@@ -53,10 +59,12 @@ def call(name: str, operands: list[Any], xp: ModuleType) -> Any:
 
 
 def sides(node: Any) -> tuple[ast.expr, ast.expr]:
+    """The left and the right of a comparison."""
     return node.left, node.comparators[0]
 
 
 def conjuncts(node: ast.expr) -> list[ast.expr]:
+    """The parts of a condition that must all hold."""
     if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
         return [clause for part in node.values for clause in conjuncts(part)]
     return [node]
@@ -98,6 +106,7 @@ class Checker:
         quoted, other = "\"[^\"]*\"|'[^']*'", r"(?<![\w.])([^\W\d]\w*|`.*?`)"
 
         def substitute(match: re.Match[str]) -> str:
+            """Group 1 is a known name, and group 2 any other word. Quoted labels pass."""
             if match[1]:
                 return f" _{spellings[match[1]]} "
             if match[2] and match[2] not in self.words:
@@ -108,6 +117,7 @@ class Checker:
         return re.sub(rf"(?<![\w.])({known})(?![\w(])|{quoted}|{other}|\^", substitute, text)
 
     def condition(self, node: ast.expr) -> ast.expr:
+        """The checked tree of a condition. A chain such as a < b < c becomes an `and` of pairs."""
         if isinstance(node, ast.BoolOp):
             return ast.BoolOp(node.op, [self.condition(part) for part in node.values])
         if not (isinstance(node, ast.Compare) and all(type(o) in COMPARISONS for o in node.ops)):
@@ -126,6 +136,7 @@ class Checker:
         return ast.Compare(first, [op], [second])
 
     def label(self, node: ast.expr) -> ast.expr | None:
+        """The checked tree of a label, or of a parameter that has labels; otherwise `None`."""
         if isinstance(node, ast.Constant) and isinstance(node.value, str | bool):
             if node.value not in self.codes:
                 raise InputError(f"{node.value!r} is not a label of any parameter.")
@@ -134,6 +145,7 @@ class Checker:
         return node if named else None
 
     def number(self, node: ast.expr) -> ast.expr:
+        """The checked tree of arithmetic."""
         if self.label(node):
             raise InputError("labels can only be compared, with == or !=.")
         match node:

@@ -13,34 +13,38 @@ from guidejax.problem.band import Band, Between, Limits
 
 NEGLIGIBLE = 0.005  # Of the band's width. A smooth, dense target adds nothing beyond this.
 OPEN_WIDTH = 0.1  # Of the target's range: stands in for the width of a one-sided band.
-DENSE_FROM = 20  # Points.
-SCATTER = 5  # Second differences. The noise of a dense, measured target is no requirement.
+DENSE_FROM = 20  # Points. A target is dense with more, if they are also twice the grid's.
+NOISE = 5  # In median second differences. The noise of a dense, measured target is no requirement.
 
 
 def with_off_grid(
     grid: Float[np.ndarray, " k"],
     on_grid: Band,
     places: Float[np.ndarray, " m"],
-    stated: Band,
+    wanted: Band,
     curve: Float[np.ndarray, " m"],
     slack: float,
 ) -> Limits:
-    """The band on the grid, and what `stated` adds to it at `places` over `slack` from a point."""
-    width = stated.upper - stated.lower
+    """The band on the grid, and what the target adds to it between the grid's points.
+
+    The target's own `curve` and its `wanted` band lie at `places`. One within `slack` of a point
+    of the grid is that point.
+    """
+    width = wanted.upper - wanted.lower
     width = np.where(np.isfinite(width), width, OPEN_WIDTH * np.ptp(curve))
     is_dense = len(curve) > max(2 * int(on_grid.binding.sum()), DENSE_FROM)
-    scatter = SCATTER * np.median(abs(np.diff(curve, 2))) if is_dense else 0
+    noise = NOISE * np.median(abs(np.diff(curve, 2))) if is_dense else 0
     left = np.searchsorted(grid, places).clip(1, max(len(grid) - 1, 1)) - 1
     inside = (places > grid[left] + slack) & (places < grid[(left + 1) % len(grid)] - slack)
     places, left, width = places[inside], left[inside], width[inside]
     # With the upper edge negated, both are floors.
-    floors = np.stack([stated.lower[inside], -stated.upper[inside]])
-    held = np.stack([on_grid.lower, -on_grid.upper])
-    crossing = _crossing(grid, held, places, floors - scatter, left, width)
+    floors = np.stack([wanted.lower[inside], -wanted.upper[inside]])
+    grid_floors = np.stack([on_grid.lower, -on_grid.upper])
+    crossing = _crossing(grid, grid_floors, places, floors - noise, left, width)
     floors = np.where(np.isin(left, left[crossing]), -np.inf, floors)
     added = np.array(
         [
-            _not_implied(grid, held[side], places, floors[side], NEGLIGIBLE * width + scatter)
+            _not_implied(grid, grid_floors[side], places, floors[side], NEGLIGIBLE * width + noise)
             for side in range(2)
         ]
     )
@@ -52,7 +56,7 @@ def with_off_grid(
 
 def _crossing(
     grid: Float[np.ndarray, " k"],
-    held: Float[np.ndarray, "2 k"],
+    grid_floors: Float[np.ndarray, "2 k"],
     places: Float[np.ndarray, " m"],
     floors: Float[np.ndarray, "2 m"],
     left: np.ndarray,
@@ -65,8 +69,10 @@ def _crossing(
     """
     if not len(places):
         return np.zeros(0, bool)
-    crossing = floors + interpolate(places, grid, held)[::-1] > 0
-    lost = (crossing & (floors - width > np.maximum(held[:, left], held[:, left + 1]))).any(0)
+    crossing = floors + interpolate(places, grid, grid_floors)[::-1] > 0
+    lost = (
+        crossing & (floors - width > np.maximum(grid_floors[:, left], grid_floors[:, left + 1]))
+    ).any(0)
     if lost.any():
         raise InputError(
             f"Near x = {places[lost][0]:g} the target has a feature that falls between two of the "
@@ -78,7 +84,7 @@ def _crossing(
 
 def _not_implied(
     grid: Float[np.ndarray, " k"],
-    held: Float[np.ndarray, " k"],
+    grid_floors: Float[np.ndarray, " k"],
     places: Float[np.ndarray, " m"],
     floor: Float[np.ndarray, " m"],
     allowance: Float[np.ndarray, " m"],
@@ -86,7 +92,7 @@ def _not_implied(
     """The places whose floors, with those on the grid, imply all the rest."""
     asked, added = np.flatnonzero(np.isfinite(floor)), np.zeros(len(places), bool)
     while len(asked):
-        nodes, values = np.append(grid, places[added]), np.append(held, floor[added])
+        nodes, values = np.append(grid, places[added]), np.append(grid_floors, floor[added])
         nodes, values = np.sort(nodes), values[np.argsort(nodes)]
         right = np.searchsorted(nodes, places[asked])
         share = (places[asked] - nodes[right - 1]) / (nodes[right] - nodes[right - 1])

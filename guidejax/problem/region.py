@@ -18,26 +18,37 @@ from guidejax.problem.language import label_codes, variables
 from guidejax.problem.parameters import Integer, is_log
 
 FAR_ORIGIN = 100  # In ranges. From here on, float32 keeps too few digits of origin plus offset.
+PROBES = 256
 
 
 class Neighbourhood(eqx.Module):
-    """The designs within `radius` of a run."""
+    """The designs within `radius` of a run. Distances are in scaled offsets times `weights`."""
 
     anchors: Float[Values, "m d"]
     weights: Float[Values, " d"]
     radius: Float[Values, ""]
 
     def excess(self, scaled: Float[Values, "*n d"]) -> Float[Values, "*n"]:
+        """(distance to the nearest run / radius)² − 1, or 0 within the radius."""
         xp = namespace(scaled)
         # Beyond the runs' ranges it is the bounds that decide.
-        points = xp.clip(scaled * self.weights, self.anchors.min(0), self.anchors.max(0))
-        across = (self.anchors**2).sum(-1) - 2 * points @ self.anchors.T
-        squared = across.min(-1) + (points**2).sum(-1)
+        designs = xp.clip(scaled * self.weights, self.anchors.min(0), self.anchors.max(0))
+        across = (self.anchors**2).sum(-1) - 2 * designs @ self.anchors.T
+        squared = across.min(-1) + (designs**2).sum(-1)
         return xp.maximum(squared / self.radius**2 - 1, 0)
 
 
 class Region(eqx.Module):
-    """A space's ranges, constraints and neighbourhood, as arrays."""
+    """A space's ranges, constraints and neighbourhood, as arrays.
+
+    Attributes:
+        starts, ends: The pieces of each range, as offsets. The last is repeated to fill the row.
+        unit: Each parameter's span, or the size of its only value.
+        whole, log: Which are integers, and which have a logarithmic scale.
+        scales: For each clause, the typical amount by which a design that breaks it does so.
+        bases: Origins so far out that constraints must keep them apart from the offsets, or 0.
+        codes: For each parameter, the numbers by which constraints know its labels.
+    """
 
     origin: Float[Values, " d"]
     starts: Float[Values, "d pieces"]
@@ -48,7 +59,7 @@ class Region(eqx.Module):
     scales: Float[Values, " clauses"]
     neighbourhood: Neighbourhood | None
     clauses: tuple[Clause, ...] = eqx.field(static=True)
-    bases: tuple[float, ...] = eqx.field(static=True)  # The far origins in constraints, or 0.
+    bases: tuple[float, ...] = eqx.field(static=True)
     codes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
 
     def __init__(self, space: Domain):
@@ -67,19 +78,31 @@ class Region(eqx.Module):
         named = [i for clause in self.clauses for i in variables(clause.node)]
         far = np.isin(np.arange(len(kinds)), named) & (abs(self.origin) > FAR_ORIGIN * self.unit)
         self.bases = tuple((self.origin * far).tolist())
-        misses = [1e-30 * miss for miss in self._misses(self.probes(), [1e-30] * len(self.clauses))]
-        real = [miss[miss > 1e-25] for miss in misses]
-        self.scales = np.array([np.median(miss) if miss.size else 1.0 for miss in real])
-        self.neighbourhood = None
-        if space.inferred and space.inferred.anchors is not None:
-            anchors = self.scaled(space.inferred.anchors - self.origin)
-            weights = nearness_weights(kinds, space.inferred.anchors)
-            radius = np.asarray(space.inferred.radius)
-            self.neighbourhood = Neighbourhood(anchors * weights, weights, radius)
+        self.scales = self._typical_misses()
+        self.neighbourhood = self._near_the_runs(space)
+
+    def _typical_misses(self) -> Float[np.ndarray, " clauses"]:
+        # In so tiny a scale, a miss is its distance alone: what is added to that vanishes.
+        tiny, least = 1e-30, 1e-25
+        misses = [tiny * miss for miss in self._misses(self.probes(), [tiny] * len(self.clauses))]
+        distances = [miss[miss > least] for miss in misses]
+        return np.array([np.median(each) if each.size else 1.0 for each in distances])
+
+    def _near_the_runs(self, space: Domain) -> Neighbourhood | None:
+        if not space.inferred or space.inferred.anchors is None:
+            return None
+        anchors = self.scaled(space.inferred.anchors - self.origin)
+        weights = nearness_weights(list(space.parameters.values()), space.inferred.anchors)
+        return Neighbourhood(anchors * weights, weights, np.asarray(space.inferred.radius))
+
+    @property
+    def is_box(self) -> bool:
+        """Whether the ranges alone say what is allowed."""
+        return not self.clauses and self.neighbourhood is None
 
     def probes(self) -> Float[np.ndarray, "n d"]:
-        """Fixed points all over the bounding box."""
-        shares = np.random.default_rng(0).random((256, len(self.origin)))
+        """The offsets of fixed, random designs all over the bounding box."""
+        shares = np.random.default_rng(0).random((PROBES, len(self.origin)))
         low, high = self.scaled(self.starts[:, 0]), self.scaled(self.ends[:, -1])
         scaled = low + shares * (high - low)
         return np.where(self.log, np.exp(scaled * self.log), scaled)
@@ -89,13 +112,15 @@ class Region(eqx.Module):
         xp = namespace(offsets)
         return xp.where(self.log, xp.log(xp.where(self.log & (offsets > 0), offsets, 1)), offsets)
 
-    def values(self, offsets: Float[Values, "*n d"], apart: Any = False) -> Float[Values, "*n d"]:
+    def values(
+        self, offsets: Float[Values, "*n d"], less_origin: Any = False
+    ) -> Float[Values, "*n d"]:
         """What constraints see: numbers in the user's units, and one code for each label.
 
-        Where `apart` holds, the origin is left out.
+        Where `less_origin` holds, the origin is left out.
         """
         xp = namespace(offsets)
-        values = offsets + xp.where(apart, 0, self.origin)
+        values = offsets + xp.where(less_origin, 0, self.origin)
         if not any(self.codes):
             return values
         columns = [values[..., position] for position in range(len(self.codes))]
@@ -120,6 +145,7 @@ class Region(eqx.Module):
         return total
 
     def _misses(self, offsets: Float[Values, "*n d"], scales: Any) -> list[Float[Values, "*n"]]:
+        """The violation of each clause."""
         xp, values = namespace(offsets), self.values(offsets, np.array(self.bases) != 0)
         with np.errstate(all="ignore"):
             return [

@@ -4,20 +4,22 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-PROBES = 500  # Designs whose nearest neighbours show whether there are replicates.
+SAMPLED_DESIGNS = 500  # Their nearest neighbours show whether there are replicates.
 RECORDING_ERROR = 0.025  # Of a parameter's range: how two records of one specimen may differ.
 CHANCE_NEIGHBOURS = 0.01  # The share of independent designs that may lie as near by chance.
 LEAST_SHARE = 0.05  # Of the designs, beyond chance, for the table to count as having replicates.
-REACHES = (1.5, 1, 0.5, 0.25)  # In radii. Clusters that run together at one part at a shorter one.
-WIDEST_CLUSTER = 3  # In reaches. A longer chain of near designs is a sweep, and no specimen.
+RADIUS_FACTORS = (1.5, 1, 0.5, 0.25)  # Clusters that run together may part at a shorter radius.
+WIDEST_CLUSTER = 3  # In radii. A longer chain of near designs is a sweep, and no specimen.
+# The largest radius, in median spacings: the first, or the second over the number of dimensions.
+MAX_RADIUS, MAX_RADIUS_IN_ONE = 0.7, 1.5
 
 
-def replicate_groups(places: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
+def replicate_groups(designs: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
     """One number for each cluster of identical or nearly identical designs.
 
-    In `places` a parameter's range is 1, and two labels lie at least that far apart.
+    In `designs` a parameter's range is 1, and two labels lie at least that far apart.
     """
-    distinct, index = np.unique(places, axis=0, return_inverse=True)
+    distinct, index = np.unique(designs, axis=0, return_inverse=True)
     distinct = distinct[:, np.ptp(distinct, axis=0) > 0]
     if len(distinct) <= 2:
         return index
@@ -25,9 +27,10 @@ def replicate_groups(places: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
     spacings = _nearest(independent)
     radius = _radius(np.median(spacings), distinct.shape[1])
     chance = (spacings < radius).mean()
-    if (_nearest(distinct) < radius).mean() < LEAST_SHARE + chance + min(chance, 1 - chance) / 2:
+    margin = min(chance, 1 - chance) / 2  # The chance is itself only an estimate.
+    if (_nearest(distinct) < radius).mean() < LEAST_SHARE + chance + margin:
         return index
-    pairs = np.vstack([_compact_pairs(distinct, factor * radius) for factor in REACHES])
+    pairs = np.vstack([_compact_pairs(distinct, factor * radius) for factor in RADIUS_FACTORS])
     return components(pairs, len(distinct))[index]
 
 
@@ -54,14 +57,14 @@ def _radius(spacing: float, dimension: int) -> float:
     # The share of designs with a neighbour within r grows as r^d, and is a half at the spacing.
     by_chance = spacing * min((2 * CHANCE_NEIGHBOURS) ** (1 / dimension), 0.5)
     # In few dimensions chance neighbours are as near as replicates, and have to be taken in.
-    most = spacing * max(0.7, 1.5 / dimension)
+    most = spacing * max(MAX_RADIUS, MAX_RADIUS_IN_ONE / dimension)
     return max(by_chance, min(RECORDING_ERROR * dimension**0.5, most))
 
 
-def _nearest(designs: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " probes"]:
+def _nearest(designs: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " some"]:
     """How far some of the designs are from their nearest neighbours."""
-    probes = np.random.default_rng(0).permutation(designs)[:PROBES]
-    return scipy.spatial.KDTree(designs).query(probes, [2])[0][:, 0]
+    some = np.random.default_rng(0).permutation(designs)[:SAMPLED_DESIGNS]
+    return scipy.spatial.KDTree(designs).query(some, [2])[0][:, 0]
 
 
 def components(pairs: Int[np.ndarray, "m 2"], count: int) -> Int[np.ndarray, " count"]:

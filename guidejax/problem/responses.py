@@ -119,7 +119,7 @@ class Layout:
         """A column for each number, and for each point of a curve one such as `force_12.5`."""
         columns = []
         for response in self:
-            prefix = f"{response.name}_" * self.named
+            prefix = f"{response.name}_" if self.named else ""
             points = [f"{prefix}{x:.12g}" for x in response.places]
             columns += points if response.is_curve else [response.name]
         return pd.DataFrame(values, columns=columns)

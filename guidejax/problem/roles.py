@@ -11,14 +11,14 @@ from guidejax.errors import InputError
 from guidejax.problem.columns import match
 from guidejax.problem.parameters import Categorical, is_discrete
 from guidejax.problem.replicates import components, replicate_groups
-from guidejax.problem.results import find_results
+from guidejax.problem.result_columns import find_results
 from guidejax.problem.space import Space
 
 SPECIMEN = r"(specimen|sample|coupon) ?(id|no|nr|num(ber)?|index|name|label|code)?"
 LEAST_SPECIMENS = 10  # Fewer are likelier kinds of material, unless they are numbered.
 LEAST_GROUPS = 5  # With fewer, too little is left to train on when one is held out.
 LISTED = 3  # Parameters that a note names.
-FEW_VALUES = 12
+FEW_VALUES = 12  # So few may be all that is in stock.
 RUNS_A_VALUE = 3  # With fewer, the values do not repeat enough to be a stock.
 
 
@@ -38,17 +38,23 @@ def take_groups(table: pd.DataFrame, groups: Any, *, guess: bool) -> Roles:
         except InputError as error:
             raise InputError(f"groups={groups!r}: {error}") from None
         return Roles(table.drop(columns=name), table[name], [])
-    for name, column in table.items() if guess and table.shape[1] > 1 else ():
-        words = " ".join(re.findall(r"[^\W_]+", name.casefold()))
-        is_measure = pd.api.types.is_float_dtype(column) and (column % 1 > 0).any()
-        if is_measure or not re.fullmatch(SPECIMEN, words):
-            continue
-        is_numbered = len({re.sub(r"\d+", "", str(label)) for label in column.dropna()}) == 1
-        if column.nunique() >= (LEAST_GROUPS if is_numbered else LEAST_SPECIMENS):
+    if not guess or table.shape[1] < 2:
+        return Roles(table, groups, [])
+    for name, column in table.items():
+        if _names_specimens(name, column):
             rest = table.drop(columns=name)
             note = f"{name!r} names the specimens, so it is no parameter."
             return Roles(rest, _tied(column, rest) if groups is None else groups, [note])
     return Roles(table, groups, [])
+
+
+def _names_specimens(name: str, column: pd.Series) -> bool:
+    words = " ".join(re.findall(r"[^\W_]+", name.casefold()))
+    is_measure = pd.api.types.is_float_dtype(column) and (column % 1 > 0).any()
+    if is_measure or not re.fullmatch(SPECIMEN, words):
+        return False
+    is_numbered = len({re.sub(r"\d+", "", str(label)) for label in column.dropna()}) == 1
+    return column.nunique() >= (LEAST_GROUPS if is_numbered else LEAST_SPECIMENS)
 
 
 def _tied(specimens: pd.Series, designs: pd.DataFrame) -> Int[np.ndarray, " n"] | None:
@@ -67,15 +73,15 @@ def drop_results(
     """The table without the columns that cannot be chosen, and a note if there are any."""
     if not (results := find_results(table, curves)):
         return table, []
-    many = len(results) > 1
+    follow, they, are = ("follow", "they", "are") if len(results) > 1 else ("follows", "it", "is")
     cause = (
-        f"{', '.join(results)} follow{'s' * (not many)} from the other columns or from the curve, "
-        f"so {'they' if many else 'it'} cannot be chosen freely"
+        f"{', '.join(results)} {follow} from the other columns or from the curve, "
+        f"so {they} cannot be chosen freely"
     )
     if not named:  # Later arrays are matched by position, so no column may go unasked.
         raise InputError(f"{cause}. Give the columns that can be chosen as parameters=[...].")
     return table.drop(columns=results), [
-        f"{cause}, and {'are' if many else 'is'} left out. To say otherwise, list the parameters "
+        f"{cause}, and {are} left out. To say otherwise, list the parameters "
         "with --parameters (parameters= in Python)."
     ]
 
@@ -83,7 +89,7 @@ def drop_results(
 def find_groups(labels: Any, space: Space, designs: pd.DataFrame) -> Int[np.ndarray, " n"]:
     """A number for each run's group: its label, or by default its cluster of replicates."""
     if labels is None:
-        return replicate_groups(_places(space, designs))
+        return replicate_groups(_scaled(space, designs))
     if np.shape(labels) != (len(designs),):
         raise InputError(f"groups has shape {np.shape(labels)} for {len(designs)} runs.")
     codes = pd.factorize(np.asarray(labels))[0]
@@ -116,7 +122,7 @@ def few_values_notes(seen: dict[str, np.ndarray]) -> list[str]:
     return notes
 
 
-def _places(space: Space, designs: pd.DataFrame) -> Float[np.ndarray, "n d"]:
+def _scaled(space: Space, designs: pd.DataFrame) -> Float[np.ndarray, "n d"]:
     """Each parameter over its range in the runs, on its own scale; labels as their indices."""
     columns = []
     for kind, values in zip(space.parameters.values(), space.vectors(designs).T, strict=True):

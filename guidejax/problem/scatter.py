@@ -44,7 +44,7 @@ def read_deviation(statement: Any) -> Deviation:
     if not 0 <= size < (100 if is_share else np.inf):
         raise InputError(f"A ± range must be 0 or more, and a share under 100%, not {statement}.")
     half = size / 100 if is_share else size
-    return Deviation(np.array([-half, half]), is_share, f"±{size:g}{'%' * is_share}")
+    return Deviation(np.array([-half, half]), is_share, f"±{size:g}%" if is_share else f"±{size:g}")
 
 
 def _sampled(distribution: Any) -> Deviation:

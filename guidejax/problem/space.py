@@ -41,13 +41,15 @@ class Space(Domain):
         for name, statement in parameters.items():
             with _about(name):
                 self.parameters[str(name)] = as_parameter(statement)
-        # A bare (low, high) leaves a model's parameter its kind, when this is a search space.
-        self._bare = {str(name) for name, ends in parameters.items() if isinstance(ends, tuple)}
+        # A plain (low, high) leaves a model's parameter its kind, when this is a search space.
+        self._given_as_pairs = {
+            str(name) for name, ends in parameters.items() if isinstance(ends, tuple)
+        }
         self.constraints = (
             (constraints,) if isinstance(constraints, str) else tuple(constraints or ())
         )
         self.prior = prior
-        self.clauses()
+        self.clauses()  # A bad constraint or prior is refused now.
         if prior is not None:
             from guidejax.problem.prior import Prior
 
@@ -72,17 +74,11 @@ class Space(Domain):
             with _about(name):
                 new = parameters[name] = _rebound(old, statement)
             if inferred and isinstance(old, Real) and isinstance(new, Real):
-                reach = {key: ends for key, ends in inferred.reach.items() if key != name}
-                if name in inferred.reach and isinstance(statement, tuple):
-                    ends = zip(statement, inferred.reach[name], strict=True)
-                    low, high = (far if end is None else float(end) for end, far in ends)
-                    reach[name] = low, high
-                in_gap = any(a < new.low and new.high < b for a, b in old.gaps)
-                inferred = replace(
-                    inferred, reach=reach, anchors=None if in_gap else inferred.anchors
-                )
-        bare = self._bare - {name for name, s in ranges.items() if not isinstance(s, tuple)}
-        return self.replace(parameters=parameters, inferred=inferred, _bare=bare)
+                inferred = _after_bounding(inferred, name, statement, old, new)
+        pairs = self._given_as_pairs - {
+            name for name, s in ranges.items() if not isinstance(s, tuple)
+        }
+        return self.replace(parameters=parameters, inferred=inferred, _given_as_pairs=pairs)
 
     def constrain(self, *texts: str) -> "Space":
         """The space with further constraints."""
@@ -150,34 +146,30 @@ class Space(Domain):
         return self.replace(parameters=parameters, inferred=replace(self.inferred, anchors=anchors))
 
     def narrow(self, search: "Space | None") -> "Space":
-        """A search space in this one's terms: its order, labels and constraints, and the rest."""
+        """This space cut to a search space, which may leave out parameters and constraints."""
         if search is None:
             return self
         if not isinstance(search, Space):
             raise InputError(f"space must be a Space, not {type(search).__name__}.")
         statements: dict[str, Any] = {
-            name: (kind.low, kind.high) if isinstance(kind, Real) and name in search._bare else kind
+            name: (kind.low, kind.high)
+            if isinstance(kind, Real) and name in search._given_as_pairs
+            else kind
             for name, kind in search.parameters.items()
         }
         merged = self.bound(**statements)
         prior = self.prior if search.prior is None else search.prior
-        if (
-            search.prior is not None
-            and not isinstance(prior, Mapping)
-            and search.names != self.names
-        ):
+        has_same_order = search.names == self.names
+        if not (isinstance(search.prior, Mapping | None) or has_same_order):
             raise InputError(f"A joint prior needs the model's order, {', '.join(self.names)}.")
         inferred = merged.inferred
-        if (
-            search.inferred is not None
-            and search.labels == self.labels
-            and search.names == self.names
-        ):
+        if search.inferred is not None and has_same_order and search.labels == self.labels:
             inferred = search.inferred
         constraints = tuple(dict.fromkeys(self.constraints + search.constraints))
         return merged.replace(constraints=constraints, prior=prior, inferred=inferred)
 
     def replace(self, **changes: Any) -> "Space":
+        """A copy with other attributes. Its constraints are checked."""
         space = copy.copy(self)
         vars(space).update(changes)
         space.clauses()
@@ -243,12 +235,27 @@ def _about(name: str) -> Iterator[None]:
         raise InputError(f"Parameter {name!r}: {error}") from None
 
 
+def _after_bounding(
+    inferred: Inferred, name: str, statement: Any, old: Real, new: Real
+) -> Inferred:
+    """What is left of the inferences. Extrapolation moves only an end that the user left open."""
+    reach = {key: ends for key, ends in inferred.reach.items() if key != name}
+    if name in inferred.reach and isinstance(statement, tuple):
+        ends = zip(statement, inferred.reach[name], strict=True)
+        low, high = (far if end is None else float(end) for end, far in ends)
+        reach[name] = low, high
+    # A range inside a gap is near no run, and was asked for all the same.
+    in_gap = any(a < new.low and new.high < b for a, b in old.gaps)
+    return replace(inferred, reach=reach, anchors=None if in_gap else inferred.anchors)
+
+
 def _has_fraction(statement: Any) -> bool:
     values = statement if isinstance(statement, tuple | list) else [statement]
     return any(isinstance(value, float) and value % 1 > 0 for value in values)
 
 
 def _rebound(old: Parameter, statement: Any) -> Parameter:
+    """The parameter within the new bounds or choices."""
     if isinstance(old, Real) and isinstance(statement, tuple) and len(statement) == 2:
         return old.between(*statement)
     new = as_parameter(statement)

@@ -119,7 +119,7 @@ def _statements(given: Any, what: str, most: int) -> tuple[Statement, ...]:
     is_one = isinstance(given, str) or callable(given) or not isinstance(given, Iterable)
     statements = () if given is None else (given,) if is_one else tuple(given)
     if isinstance(given, Mapping) or not all(isinstance(s, str) or callable(s) for s in statements):
-        hint = " A Target goes in bands." * any(isinstance(s, Target) for s in statements)
+        hint = " A Target goes in bands." if any(isinstance(s, Target) for s in statements) else ""
         raise InputError(f"{what} takes text or a function, or a list of them.{hint}")
     if len(statements := tuple(dict.fromkeys(statements))) > most:
         raise InputError(f"{what} has {len(statements)} entries; the limit is {most}.")

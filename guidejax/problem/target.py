@@ -10,10 +10,15 @@ from jaxtyping import Bool, Float
 from guidejax.errors import InputError
 from guidejax.problem.arrays import as_floats, as_grid, interpolate
 from guidejax.problem.band import Band, Between, Limits
+from guidejax.problem.curves import ON_GRID
 from guidejax.problem.off_grid import with_off_grid
 
 SLIVER = 0.025  # Of the grid. A whole target on less than this is likely in other units.
-
+# So is one of over `FEW_POINTS` that meets at most two of the grid's, and ends this near to 0.
+NEAR_ZERO, FEW_POINTS = 0.25, 4
+# A grid that was rounded for a file is off by `ON_GRID` of a step, or else in its sixth digit, but
+# by no more than a tenth of a step.
+SIXTH_DIGIT, MAX_SLACK = 1e-5, 0.1
 FEW_STRETCHES = 6  # A band of no more steps than this is described by them.
 
 Stretch = tuple[float, float, float, float]
@@ -73,6 +78,7 @@ class Target:
         return target
 
     def _set(self, curve: np.ndarray, band: Band | None, grid: Any) -> None:
+        """Sort everything by the grid, and refuse a band that nothing or anything would meet."""
         order = np.arange(len(curve))
         if grid is not None:
             grid, order = as_grid(grid, len(curve), "the target")
@@ -146,9 +152,7 @@ class Target:
                     f"{len(grid)}. Give the target its grid."
                 )
             return Limits(self.band, Between(np.zeros(0, int), np.zeros(0)))
-        # Half a per cent of a step forgives a grid that was rounded for a file.
-        slack = 5e-3 * np.diff(grid).min() if len(grid) > 1 else 1e-6 * abs(grid[0])
-        slack = max(slack, min(1e-5 * abs(grid).max(), 20 * slack))
+        slack = _slack(grid)
         self._check_span(grid, slack)
         if self._stretches:
             band = _band_of(np.array(self._stretches), grid, slack)
@@ -194,11 +198,10 @@ class Target:
         """Refuse a whole target that lands on a sliver of the grid, as it does in other units."""
         places = np.asarray(self.grid)
         held, reach = band.binding.sum(), abs(places).max() / (abs(grid).max() or 1)
-        own = 0 if self._stretches else self.band.binding.sum()
-        squeezed = (held <= 2 and own > max(2 * held, 4) and reach < 10 * SLIVER) or (
-            (own > 4 or not held) and max(reach, held / len(grid)) < SLIVER
-        )
-        if squeezed and len(grid) > 2:
+        is_dense = not self._stretches and self.band.binding.sum() > FEW_POINTS
+        is_squeezed = is_dense and held <= 2 and reach < NEAR_ZERO
+        is_sliver = (is_dense or not held) and max(reach, held / len(grid)) < SLIVER
+        if (is_squeezed or is_sliver) and len(grid) > 2:
             raise InputError(
                 f"The target's stretch from x = {places[0]:g} to {places[-1]:g} covers {held} "
                 f"of the model's {len(grid)} points, which run from {grid[0]:g} to "
@@ -215,15 +218,16 @@ class Target:
         x = (np.arange(len(asked)) if self.grid is None else self.grid)[asked]
         edges = np.stack([lower[asked], upper[asked]])
         changes = np.flatnonzero(np.append(True, (edges[:, 1:] != edges[:, :-1]).any(0)))
-        if len(changes) <= min(FEW_STRETCHES, len(x) / 2) and np.ptp(np.flatnonzero(asked)) < len(
-            x
-        ):
+        is_unbroken = np.ptp(np.flatnonzero(asked)) < len(x)
+        if is_unbroken and len(changes) <= min(FEW_STRETCHES, len(x) / 2):
             stops = x[np.append(changes[1:], len(x)) - 1]
             return "; ".join(map(_in_words, x[changes], stops, *edges[:, changes]))
-        widths = self.tolerance[np.isfinite(self.tolerance)]
-        sizes = dict.fromkeys(f"±{end(widths):.4g}" for end in (min, max)) if len(widths) else {}
-        kinds = [f"within {' to '.join(sizes)} of a curve"] * bool(sizes)
-        kinds += ["on one side of a curve"] * (len(widths) < len(x))
+        widths, kinds = self.tolerance[np.isfinite(self.tolerance)], []
+        if len(widths):
+            sizes = dict.fromkeys(f"±{width:.4g}" for width in (widths.min(), widths.max()))
+            kinds.append(f"within {' to '.join(sizes)} of a curve")
+        if len(widths) < len(x):
+            kinds.append("on one side of a curve")
         return f"{', and in places '.join(kinds)}, from x = {x[0]:g} to {x[-1]:g}"
 
     def __repr__(self) -> str:
@@ -243,13 +247,24 @@ def require_target(target: object, reordered: bool) -> Target:
     return target
 
 
+def _slack(grid: Float[np.ndarray, " k"]) -> float:
+    """How far an x may lie from a point of the grid and still be that point."""
+    if len(grid) == 1:
+        return SIXTH_DIGIT * abs(grid[0])
+    step = np.diff(grid).min()
+    return np.clip(SIXTH_DIGIT * abs(grid).max(), ON_GRID * step, MAX_SLACK * step)
+
+
 def _in_words(start: float, stop: float, least: float, most: float) -> str:
-    bounds = [f"at least {least:.6g}"] * bool(least > -np.inf)
-    bounds += [f"at most {most:.6g}"] * bool(most < np.inf)
-    where = f"from x = {start:g} to {stop:g}" if start > -np.inf else f"up to x = {stop:g}"
-    if stop == np.inf:
+    bounds = [f"at least {least:.6g}"] if least > -np.inf else []
+    bounds += [f"at most {most:.6g}"] if most < np.inf else []
+    if start == stop:
+        where = f"at x = {start:g}"
+    elif stop == np.inf:
         where = f"from x = {start:g} on" if start > -np.inf else "everywhere"
-    return f"{' and '.join(bounds) or 'free'} {f'at x = {start:g}' if start == stop else where}"
+    else:
+        where = f"from x = {start:g} to {stop:g}" if start > -np.inf else f"up to x = {stop:g}"
+    return f"{' and '.join(bounds) or 'free'} {where}"
 
 
 def _as_curve(values: Any, what: str) -> Float[np.ndarray, " m"]:
@@ -285,6 +300,7 @@ def _centre(band: Band) -> Float[np.ndarray, " m"]:
 
 
 def _band_of(stretches: Float[np.ndarray, "s 4"], grid: np.ndarray, slack: float = 0) -> Band:
+    """At each point, the tightest bounds of the stretches that cover it."""
     start, stop, least, most = stretches.T[..., None]
     within = (grid >= start - slack) & (grid <= stop + slack)
     return Band(np.where(within, least, -np.inf).max(0), np.where(within, most, np.inf).min(0))

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 def likeliest(model, target, count):
     """The best of many random designs and their claims. A search would pick as harshly."""
-    designs = model.space.sample(3000)
+    designs = model.space.sample(8000)
     claims = gj.probability(model, target, designs)
     best = np.argsort(-claims)[:count]
     return designs.iloc[best], claims[best]
@@ -31,7 +31,7 @@ def test_designs_avoid_where_runs_failed_also_after_saving(runs, target, simulat
     gj.fit(data, gj.GP()).save(tmp_path / "m.gjx")
     model = gj.load(tmp_path / "m.gjx")
     assert len(model.runs.failed) == lost.sum()
-    designs, claims = likeliest(model, target, 30)
+    designs, claims = likeliest(model, target, 20)
     worked = target.contains(simulate(designs)) & ~fails(designs)
     assert worked.mean() > claims.mean() - 0.1 > 0.6
     assert likeliest(model, gj.Target(simulate([1.4, 1, 0.6]), 0.03), 1)[1] < 0.3

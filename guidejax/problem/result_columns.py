@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from guidejax.problem.inference import in_equalities
+from guidejax.problem.relations import find_equalities
 
-MAX_RUNS = 600
-MAX_CANDIDATES = 30
+MAX_RUNS = 600  # More would be slower, and no surer.
+RUNS_A_COLUMN = 3  # A very wide table gets more runs all the same.
+MAX_CANDIDATES = 30  # Of more columns, only those that the rest predict linearly are tried.
+RIDGE = 1e-3
 SPARE_RUNS = 12  # Beyond one for each term. With fewer, chance explains as much as a law.
 RUNS_A_TERM = 3  # A regression has at most one term for this many runs.
 # Each of these is a share of a column's variance, predicted for runs that were left out.
@@ -24,61 +26,79 @@ DEPENDS = 0.4  # Makes a suspect.
 MEASURED = 0.6  # Enough if it is also a plain measure of the curve.
 SAME_MEASURE = 0.998  # The correlation of a column with a measure of the curve that it records.
 INDEPENDENT = 0.2  # The most that a parameter's squared correlations with the rest add up to.
-NINE = 0.03  # The suspicion that each nine of that correlation adds.
+SUSPICION_A_NINE = 0.03  # A correlation of 0.999 with a measure of the curve has three nines.
 SWAP_GAIN = 0.1  # In squared correlations: more than chance gives.
 
 
 def find_results(designs: pd.DataFrame, curves: Float[np.ndarray, "n k"]) -> list[str]:
     """The names of the columns that follow from the others, in their order."""
-    rows = np.random.default_rng(0).permutation(len(designs))[: max(MAX_RUNS, 3 * designs.shape[1])]
+    rows = np.random.default_rng(0).permutation(len(designs))[
+        : max(MAX_RUNS, RUNS_A_COLUMN * designs.shape[1])
+    ]
     table = _Table(designs.iloc[rows], curves[rows])
     if len(table.terms) < 2 or len(rows) < table.width + SPARE_RUNS:
         return []
-    results: list[str] = []
-    while suspects := [
-        name
-        for name in table.candidates
-        if name not in results and table.explained(name, results) >= DEPENDS
-    ]:
-        # Of a mass and a wall that predict each other, the mass goes with more of the rest. Where
-        # that is even, results are written after the parameters.
-        merits = [table.suspicion(name, results) for name in suspects]
-        results.append(
-            [s for s, m in zip(suspects, merits, strict=True) if m > max(merits) - SWAP_GAIN][-1]
-        )
-    results = table.untangled(results)
-    # Where the rest still go together, the runs follow some scheme, and nothing stands out.
-    rest = [name for name in table.terms if name not in results]
-    independent = np.mean([table.entanglement(name, results) for name in rest]) < (
-        INDEPENDENT + len(rest) / len(rows)
-    )
-
-    def is_result(name: str) -> bool:
-        share = table.explained(name, results)
-        several = 1 - table.best_single(name, results) > 2 * (1 - share)
-        return bool(
-            share >= DETERMINED
-            or (share >= MEASURED and name in table.measured)
-            or (share >= FOLLOWS and several and independent)
-        )
-
-    sure = [name for name in results if is_result(name)]
-    # A ratio of two results can be hard to predict from the parameters alone.
-    doubtful = [name for name in results if name not in sure]
-    sure += [name for name in doubtful if sure and table.explained(name, doubtful) >= DETERMINED]
+    results = _confirmed(table, table.swapped(_suspects(table)))
     # A linear equality among parameters, such as a fixed total, is inferred and keeps them in step.
-    kept = {name: values for name, values in table.numbers.items() if name not in sure}
+    kept = {name: values for name, values in table.numbers.items() if name not in results}
     return [
         name
         for name in designs
-        if name in sure and name not in in_equalities(kept | {name: table.numbers[name]})
+        if name in results and name not in find_equalities(kept | {name: table.numbers[name]}).names
     ]
 
 
+def _suspects(table: "_Table") -> list[str]:
+    """Columns taken out one by one, until none of the rest depends on the others."""
+    taken: list[str] = []
+    while dependent := [
+        name
+        for name in table.candidates
+        if name not in taken and table.explained(name, taken) >= DEPENDS
+    ]:
+        # Of a mass and a wall that predict each other, the mass goes with more of the rest. Where
+        # that is even, results are written after the parameters.
+        suspicion = {name: table.suspicion(name, taken) for name in dependent}
+        most = max(suspicion.values())
+        taken.append([name for name in dependent if suspicion[name] > most - SWAP_GAIN][-1])
+    return taken
+
+
+def _confirmed(table: "_Table", suspects: list[str]) -> list[str]:
+    """The suspects that the other columns predict well enough."""
+    # Where the rest still go together, the runs follow some scheme, and nothing stands out.
+    rest = [name for name in table.terms if name not in suspects]
+    dependence = np.mean([table.dependence(name, suspects) for name in rest])
+    are_independent = dependence < INDEPENDENT + len(rest) / table.runs
+
+    def is_result(name: str) -> bool:
+        share = table.explained(name, suspects)
+        has_several_drivers = 1 - table.best_single(name, suspects) > 2 * (1 - share)
+        return bool(
+            share >= DETERMINED
+            or (share >= MEASURED and name in table.measured)
+            or (share >= FOLLOWS and has_several_drivers and are_independent)
+        )
+
+    if not (sure := [name for name in suspects if is_result(name)]):
+        return []
+    # A ratio of two results can be hard to predict from the parameters alone.
+    others = [name for name in suspects if name not in sure]
+    return sure + [name for name in others if table.explained(name, others) >= DETERMINED]
+
+
 class _Table:
-    """Regressions of one column on the others, by polynomials in their ranks or logarithms."""
+    """Regressions of one column on the others, by polynomials in their values or logarithms.
+
+    Attributes:
+        numbers: The numeric columns that vary.
+        terms: Each varying column as standardised ranks, or as indicators of its labels.
+        candidates: The columns that may be results.
+        measured: Those that hold a plain measure of their run's curve, with their nines.
+    """
 
     def __init__(self, designs: pd.DataFrame, curves: Float[np.ndarray, "n k"]):
+        self.runs = len(designs)
         # A repeated design would predict itself.
         first = ~designs.duplicated().to_numpy()
         designs, curves = designs[first], curves[first]
@@ -90,19 +110,21 @@ class _Table:
             else:
                 self.terms[name] = _standard(pd.get_dummies(column).to_numpy(float)[:, 1:])
         self.width = sum(terms.shape[1] for terms in self.terms.values())
+        self.candidates = self._candidates()
+        self.measured = self._measures_of_the_curve(curves)
+
+    def _candidates(self) -> list[str]:
         # A column with two levels is a setting.
         names = [name for name, values in self.numbers.items() if len(np.unique(values)) > 2]
-        self.candidates = names
-        if len(names) > MAX_CANDIDATES:
-            ranks = np.hstack([self.terms[name] for name in names])
-            inflation = np.linalg.pinv(ranks.T @ ranks / len(ranks), hermitian=True).diagonal()
-            most = np.sort(np.argsort(-inflation)[:MAX_CANDIDATES])
-            self.candidates = [names[i] for i in most if inflation[i] > 1 / (1 - FOLLOWS)]
-        self.measured = self._recording(curves)
+        if len(names) <= MAX_CANDIDATES:
+            return names
+        ranks = np.hstack([self.terms[name] for name in names])
+        # The variance inflation factor is 1 / (1 − R²).
+        inflation = np.linalg.pinv(ranks.T @ ranks / len(ranks), hermitian=True).diagonal()
+        most = np.sort(np.argsort(-inflation)[:MAX_CANDIDATES])
+        return [names[i] for i in most if inflation[i] > 1 / (1 - FOLLOWS)]
 
-    def _recording(self, curves: Float[np.ndarray, "n k"]) -> dict[str, float]:
-        """The columns that hold a plain measure of their run's curve, and how many nines the
-        correlation has."""
+    def _measures_of_the_curve(self, curves: Float[np.ndarray, "n k"]) -> dict[str, float]:
         extremes = [f(curves, axis=1) for f in (np.max, np.min, np.ptp, np.argmax, np.argmin)]
         measures = _standard(np.stack([*extremes, curves.mean(1), curves[:, -1]], axis=1))
         correlations = {
@@ -115,18 +137,22 @@ class _Table:
             if correlation > SAME_MEASURE
         }
 
-    def entanglement(self, name: str, without: list[str]) -> float:
+    def dependence(self, name: str, without: list[str]) -> float:
         """The sum of the column's squared rank correlations with the others."""
         own = self.terms[name]
         products = (own.T @ self.terms[other] / len(own) for other in self._others(name, without))
         return float(sum((product**2).sum() for product in products))
 
     def suspicion(self, name: str, without: list[str]) -> float:
-        """Settings tend to repeat a few values, and to be no exact measure of the curve."""
-        values, exactness = self.numbers[name], NINE * self.measured.get(name, 0)
-        return self.entanglement(name, without) + len(np.unique(values)) / len(values) + exactness
+        """How like a result a column is.
 
-    def untangled(self, results: list[str]) -> list[str]:
+        A parameter tends to be independent, to repeat a few values, and to be no exact measure of
+        the curve.
+        """
+        values, exactness = self.numbers[name], SUSPICION_A_NINE * self.measured.get(name, 0)
+        return self.dependence(name, without) + len(np.unique(values)) / len(values) + exactness
+
+    def swapped(self, results: list[str]) -> list[str]:
         """Swap in any column whose going leaves the rest more independent."""
         for place in range(len(results)):
             fixed = results[:place] + results[place + 1 :]
@@ -137,10 +163,12 @@ class _Table:
         return results
 
     def explained(self, name: str, without: list[str]) -> float:
+        """The share of the column's variance that all the others predict."""
         others = self._others(name, without)
         return self._share(name, others) if others else 0.0
 
     def best_single(self, name: str, without: list[str]) -> float:
+        """The largest share that one other column predicts."""
         return max((self._share(name, [n]) for n in self._others(name, without)), default=0.0)
 
     def _others(self, name: str, without: list[str]) -> list[str]:
@@ -172,7 +200,7 @@ def _bases(x: Float[np.ndarray, "n d"]) -> list[Float[np.ndarray, "n terms"]]:
 def _left_out_share(basis: Float[np.ndarray, "n terms"], target: Float[np.ndarray, " n"]) -> float:
     """R² of a ridge regression, with each run left out in turn."""
     basis = np.column_stack([np.ones(len(basis)), basis])
-    solved = basis @ np.linalg.inv(basis.T @ basis + 1e-3 * np.eye(basis.shape[1]))
+    solved = basis @ np.linalg.inv(basis.T @ basis + RIDGE * np.eye(basis.shape[1]))
     errors = (target - solved @ (basis.T @ target)) / (1 - (solved * basis).sum(1))
     return 1 - float(np.mean(errors**2))
 
