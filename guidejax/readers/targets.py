@@ -132,11 +132,18 @@ def _between(
     grid = finite(table, x_column, table.numbers(x_column))
     rows = np.arange(len(grid))[:: -1 if grid[0] > grid[-1] else 1]
     rows = rows[np.argsort(grid[rows], kind="stable")]
-    grid = grid[rows]
-    # Two rows at one x are a step in the band, which averaging would turn into two slopes.
-    repeats = np.arange(len(grid)) - np.searchsorted(grid, grid)
-    grid += repeats * STEP_WIDTH * (abs(grid).max() or 1)
-    return Target.between(lower[rows], upper[rows], grid)
+    return _with_steps(lower[rows], upper[rows], grid[rows])
+
+
+def _with_steps(lower: np.ndarray, upper: np.ndarray, grid: np.ndarray) -> Target:
+    """Two rows at one x are a step, and are set just apart. At that x both hold, if they can."""
+    both_lower, both_upper = np.maximum(lower[:-1], lower[1:]), np.minimum(upper[:-1], upper[1:])
+    steps = np.flatnonzero((np.diff(grid) == 0) & (both_lower < both_upper))
+    lower = np.insert(lower, steps + 1, both_lower[steps])
+    upper = np.insert(upper, steps + 1, both_upper[steps])
+    grid, corners = np.insert(grid, steps + 1, grid[steps]), grid[steps]
+    offsets = np.arange(len(grid)) - np.searchsorted(grid, grid) - np.isin(grid, corners)
+    return Target.between(lower, upper, grid + offsets * STEP_WIDTH * (abs(grid).max() or 1))
 
 
 def _sideways(table: Table, numeric: list[int], tolerance: Any) -> Target:

@@ -202,6 +202,39 @@ def test_the_last_runs_are_no_footer(saved, between):
     assert read_dataset(saved(text)).responses[:, 0].tolist() == [1, 2, 3, 4]
 
 
+BODY = "1,5,1,2,3,4\n2,7,2,3,5,4\n4,6,3,5,6,9\n"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "a,b,about 0.0,0.5,1,2",
+        "a,b,0.0 approx,0.5,1,2",
+        "a,b,~3 nm,2 nm,1.5 nm,1 nm",
+        "a,b,F_0?,F_2,F_4,F_8",
+        "0.5,1,2,about 4,a,b",
+    ],
+)
+def test_a_mistyped_heading_at_an_end_of_the_curve_is_no_parameter(saved, header):
+    path = saved(f"{header}\n{BODY}")
+    with pytest.raises(InputError, match=r"could be a point of the curve.*--parameters"):
+        read_dataset(path)
+    with pytest.warns(UserWarning, match="could be a point of the curve"):
+        assert len(read_dataset(path, parameters="a,b").grid) == 3
+
+
+@pytest.mark.parametrize(
+    "names", ["a,layer 1,layer 2", "a,b,stage 2 heat", "a,b,SiO2", "a,b,d (10^-3 m)", "a,b,T 300"]
+)
+def test_a_parameter_beside_the_curve_may_have_a_number_in_its_name(saved, names):
+    assert list(read_dataset(saved(f"{names},10,20,40\n{BODY}")).designs) == names.split(",")
+
+
+def test_a_column_of_mistyped_numbers_is_named(saved):
+    with pytest.raises(InputError, match=r"'\(2.0\)' in 'y' is not a number"):
+        read_target(saved("x,y\n0,(2.0)\n1,(3.5)\n2,(4.0)\n"))
+
+
 def test_a_header_may_state_its_blocks_parameters(saved):
     data = read_dataset(saved("".join(f"x,y (T={t})\n0,{t}\n1,2\n" for t in (20, 30, 50))))
     assert data.designs["T"].tolist() == data.responses[:, 0].tolist() == [20, 30, 50]

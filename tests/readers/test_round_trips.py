@@ -12,7 +12,7 @@ import xlwt
 from guidejax.readers.runs import read_dataset, read_designs
 from guidejax.readers.targets import read_target
 
-SEEDS = range(20)
+SEEDS = range(40)
 PREAMBLES = [
     [],
     [["Tensile tests, série 2"], []],
@@ -132,7 +132,7 @@ def as_arrays(rng, folder, designs, grid, curves):
 @pytest.mark.parametrize(
     ("layout", "seed"),
     [(layout, seed) for layout in (as_wide, as_long) for seed in SEEDS]
-    + [(layout, seed) for layout in (as_folder, as_arrays) for seed in SEEDS[::3]],
+    + [(layout, seed) for layout in (as_folder, as_arrays) for seed in SEEDS[::4]],
 )
 def test_runs_read_back(tmp_path, layout, seed):
     rng = np.random.default_rng(seed)

@@ -257,6 +257,12 @@ def test_missing_and_empty_files_are_failed_runs(saved, folder):
         check(read_dataset(parameter_table(saved, run=range(8, 14)).parent), slice(2, None))
 
 
+def test_an_axis_takes_its_unit_from_any_file(saved, folder):
+    saved("u,F\n0,1\n0.5,3\n2,2\n", "curves/job-8.csv")
+    (response,) = read_dataset(parameter_table(saved, run=range(8, 14)), curves=folder).layout
+    assert response.axes == ("u (mm)", "F (N)")
+
+
 def test_files_must_agree_on_units(saved, folder):
     saved("u,F\n0,1\n2,2\n", "curves/job-8.csv")
     saved("u (mm),F (kN)\n0,1\n2,2\n", "curves/job-10.csv")

@@ -85,7 +85,7 @@ def as_complex_blocks(rng, folder, said, grid, curves):
     return folder / "ac.txt", {"outputs": part}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(16))
 @pytest.mark.parametrize(
     "layout", [as_blocks, as_columns, as_files, as_touchstone, as_complex_blocks]
 )
@@ -149,7 +149,7 @@ def test_an_outer_loop_holds_and_an_empty_block_is_a_failed_run(saved):
         return f"gap={gap}\n" + f"0,{t}\n1,{gap}\n2,0\npeak={t * gap}\n" * ((t, gap) != (20, 3))
 
     text = "".join(f"T={t}\n" + "".join(block(t, gap) for gap in (1, 3, 4)) for t in (20, 60))
-    with pytest.warns(UserWarning, match="1 of 6 runs"):
+    with pytest.warns(UserWarning, match="1 of 6 runs.*: T=20 gap=3"):
         data = read_dataset(saved("x,y\n" + text))
     assert data.designs.values.tolist() == [[20, 1], [20, 4], [60, 1], [60, 3], [60, 4]]
     assert data.responses[:, :2].tolist() == data.designs.values.tolist()

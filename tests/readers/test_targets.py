@@ -135,6 +135,13 @@ def test_bounds_may_be_blank_and_may_step(saved):
         read_target(path, 0.1)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_both_rows_of_a_step_hold_where_it_falls_on_a_models_point(saved, order):
+    rows = ["0,-1,5", "10,-1,5", "10,-3,2", "20,-3,2"][::order]
+    band = read_target(saved("\n".join(["x,lower,upper", *rows]))).on(np.arange(0.0, 21, 5))
+    assert (band.lower.tolist(), band.upper.tolist()) == ([-1, -1, -1, -3, -3], [5, 5, 2, 2, 2])
+
+
 def test_a_curve_may_be_named_like_a_bound(saved):
     assert read_target(saved("t,max stress\n0,1\n1,2\n"), 0.5).lower.tolist() == [0.5, 1.5]
 
