@@ -70,7 +70,7 @@ def _as_statements(table: Table, columns: Iterable[int]) -> Iterator[tuple[int, 
 
 def _at_last_change(names: dict[int, list[str]]) -> Iterator[tuple[int, str, str, str]]:
     """Of names with the same text, x is the last number that changes: 2 in `S11_2GHz`."""
-    across = list(zip(*names.values(), strict=True))  # Each piece, across all the names.
+    across = list(zip(*names.values(), strict=True))  # Each piece as all the names have it.
     changing = [at for at in range(1, len(across), 2) if len({*across[at]}) > 1]
     if not changing:
         return

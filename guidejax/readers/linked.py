@@ -21,7 +21,7 @@ from guidejax.readers.parameters import file_columns
 from guidejax.readers.standards import STANDARD_SUFFIXES
 from guidejax.readers.statements import statements, subject
 from guidejax.readers.sweeps import with_stated
-from guidejax.readers.table import Table, as_series
+from guidejax.readers.table import Column, Table, as_series
 from guidejax.readers.wide import read_wide
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".rpt", ".out", ".asc", ".xy", ".prn"}
@@ -99,9 +99,10 @@ def _read_files(
     remarks, example = [], Table(str(folder), np.zeros(0))
     for run, path in enumerate(paths):
         table = find_table(path, file_options) if path else Table("", np.zeros(0))
-        start = table.lines[0] if _has_points(table) else np.inf
-        remarks.append("\t".join(text for line, text in table.remarks if line <= start))
-        if start == np.inf:
+        has_points = _has_points(table)
+        above = [text for line, text in table.remarks if not has_points or line <= table.lines[0]]
+        remarks.append("\t".join(above))
+        if not has_points:
             continue
         example = table
         for at, y in enumerate(options.outputs):
@@ -157,7 +158,7 @@ def curves_in_table(table: Table, other: Table, options: RunOptions) -> Runs:
 
 
 def _named_curves(
-    table: Table, options: RunOptions, run: str | int | None
+    table: Table, options: RunOptions, run: Column | None
 ) -> tuple[list[str], list[Curves | None]]:
     """Runs' names and responses, with one row a run, one row a point, or else one column a run."""
     keys = run_columns(table, run)[:1]

@@ -80,7 +80,8 @@ def _likely_parameters(table: Table, columns: list[int], options: RunOptions) ->
     guesses = [[c for c in numeric if (cells[c][1:] != cells[c][:-1]).mean() >= 0.5]]
     ys = table.named(Y_NAME, numeric) if needs_y else []
     if len(ys) == 1 or not needs_y:
-        # Rows may be sorted by x, so the name `time` says more than their order. `cure time` less.
+        # Rows may be sorted by x, so the name `time` counts for more than their order.
+        # A part of a name counts for less, since `cure time` is a parameter.
         whole, partial = (table.named(x, numeric) if needs_x else [] for x in (X_WORD, X_NAME))
         guesses = [whole + ys, *guesses, partial + ys]
     for axes in guesses:

@@ -49,9 +49,9 @@ class Series(NamedTuple):
 
 
 def as_series(name: str, cells: Sequence[str] | np.ndarray) -> Series:
-    """A column from text, or from an array of floats."""
-    if isinstance(cells, np.ndarray) and cells.dtype == float:
-        return Series(name, cells, np.where(np.isnan(cells), MISSING, NUMBER))
+    """A column from text, or from an array of numbers."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf":
+        return Series(name, cells.astype(float), np.where(np.isnan(cells), MISSING, NUMBER))
     return Series(name, np.array(cells, object), np.array([*kinds([*cells])], str))
 
 
@@ -225,7 +225,7 @@ class Table:
 
     def mistyped_numbers(self) -> str:
         """For a message, a sentence on a column of text such as `(3.0)` or `5 Hz`, if any."""
-        for column in self.columns:
+        for column in [] if self.on_request else self.columns:  # Complex cells are no mistake.
             texts = self.series[column].cells[self.holds(column, TEXT)]
             if len(texts) and re.match(r"\W?\d", texts[0]) and not self.is_numeric(column):
                 return f" {listed([repr(texts[0])])} in {self.shown([column])} is not a number."

@@ -33,9 +33,11 @@ def read_wide(table: Table, options: RunOptions) -> Runs:
     responses: list[Family | None] = []
     taken: set[int] = set()
     for output in outputs:
-        lone = [] if by_prefix(table, columns, output) else table.matches(output)
-        responses.append(family := None if lone else curve_columns(table, columns, output))
-        taken.update(family.columns if family else lone)
+        family = by_prefix(table, columns, output)
+        if not family and not table.matches(output):  # An output of one column is a number.
+            family = curve_columns(table, columns, output)
+        responses.append(family)
+        taken.update(family.columns if family else table.matches(output))
     curves = [family for family in responses if family]
     taken |= _other_curves(table, columns, curves, taken)
     candidates = [column for column in columns if column not in taken]
@@ -74,10 +76,9 @@ def _check_ends(table: Table, curve: Family, candidates: list[int], options: Run
         if not found or not table.is_numeric(column):
             continue
         x = to_float((found[1] or found[2]).replace("p", "."), table.decimal or ",")
-        if x < curve.grid[0] if column == curve.columns[0] - step else x > curve.grid[-1]:
-            doubt = (
-                f"{table.shown([column])} could be a point of the curve. If so, correct its name"
-            )
+        is_before = column == curve.columns[0] - step
+        if (is_before and x < curve.grid[0]) or (not is_before and x > curve.grid[-1]):
+            doubt = f"{table.shown([column])} could be a point of the curve. If so, rename it"
             if options.parameters is None:
                 raise table.error(f"{doubt}. If not, name the parameters with --parameters.")
             warn(table.notes, f"{table.source}: {doubt}. As it stands, it is left out.")
@@ -86,8 +87,8 @@ def _check_ends(table: Table, curve: Family, candidates: list[int], options: Run
 def _require_one_side(table: Table, candidates: list[int], start: int) -> None:
     """Parameters stand on one side of the curve. Numbers on both sides may include results."""
     likely = [column for column, why in why_not_parameters(table, candidates).items() if not why]
-    after = [column for column in table.numeric(likely) if column > start]
-    if (after := [column for column in after if column not in table.stated]) and likely[0] < start:
+    after = [c for c in table.numeric(likely) if c > start and c not in table.stated]
+    if after and likely[0] < start:
         raise table.error(
             f"{table.shown(after)}, past the start of the curve, could be parameters or results. "
             "Name the parameters with --parameters, or the curve and the results with --outputs."
