@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from guidejax.readers.cells import BLANK
 from guidejax.readers.messages import listed, refusal
@@ -14,7 +15,7 @@ FEWEST_ROWS = 3  # Fewer rows of numbers, set apart from the rest, are a preambl
 MINOR_TABLE = 0.1  # A table with less than this share of the largest one's rows is left out.
 
 _SUMMARY = r"(grand |sub)?totals?|sum|mean|average|avg|median|variance|st(d|andard)?\.? ?dev\w*"
-_SUMMARY_OR_LABEL = rf"({_SUMMARY}|count|(min|max)(imum)?|sd|std)[.:]?"
+_SUMMARY_OR_LABEL = re.compile(rf"({_SUMMARY}|count|(min|max)(imum)?|sd|std)[.:]?")
 
 
 @dataclass
@@ -113,10 +114,10 @@ def _without_repeats(blocks: list[Block]) -> list[Block]:
 
 def _without_summary(rows: list[Row]) -> list[Row]:
     """Drop closing rows such as `Total` and `Mean`. Alone or repeated, `SD` names a design."""
-    labels = [next(filter(None, row.cells)).casefold() for row in rows]
-    uses, end = Counter(labels), len(rows)
-    for label in reversed(labels[1:]):
-        if uses[label] > 1 or not re.fullmatch(_SUMMARY_OR_LABEL, label):
-            break
-        end -= 1
-    return rows[:end] if any(re.match(_SUMMARY, label) for label in labels[end:]) else rows
+    labels = (next(filter(None, row.cells)).casefold() for row in reversed(rows))
+    if not _SUMMARY_OR_LABEL.fullmatch(last := next(labels)):
+        return rows
+    uses = Counter([last, *labels])  # In order from the last row up.
+    closing = list(takewhile(lambda x: uses[x] == 1 and _SUMMARY_OR_LABEL.fullmatch(x), uses))
+    is_summary = any(re.match(_SUMMARY, label) for label in closing)
+    return rows[: max(1, len(rows) - len(closing))] if is_summary else rows

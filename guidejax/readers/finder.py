@@ -133,8 +133,9 @@ def _is_also_header(remark: Row, separator: str) -> bool:
 
 def _require_names_to_fit(sheet: Sheet, block: Block) -> None:
     """Refuse a header whose names would stand above the wrong columns."""
-    names, widest = len(block.names), max(len(row.kinds) for row in block.rows)
-    if row := next((row for row in block.rows if NUMBER in row.kinds[names:]), None):
+    first_of_kind = {row.kinds: row for row in reversed(block.rows)}
+    names, widest = len(block.names), max(map(len, first_of_kind))
+    if row := min((r for r in first_of_kind.values() if NUMBER in r.kinds[names:]), default=None):
         raise refusal(
             f"{sheet.source}, line {row.line}: it has {len(row.kinds)} cells, but the header has "
             f"{names}. Quote cells that hold the separator, or give --separator."

@@ -88,6 +88,8 @@ def why_not_parameters(table: Table, columns: list[int]) -> dict[int, str]:
 
 def _why_not(table: Table, column: int) -> str:
     """Why the column is no parameter, by its own name and cells."""
+    if table.holds(column, NUMBER).all() and not table.is_named(column, f"{ID}|{NOTES}"):
+        return ""
     values = table.text(column)[~table.holds(column, BLANK)].tolist()
     if not values:
         return "empty"

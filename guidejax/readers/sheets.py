@@ -99,6 +99,8 @@ def _share_of_numbers(line: str, separator: str) -> float:
     """Among the cells that the separator makes of the line; 0 if it leaves numbers uncut."""
     if separator == " ":
         cells, fewest = line.split(), 2  # Any sentence may hold one number.
+    elif separator not in line:
+        return 0
     else:
         cells, fewest = next(csv.reader([line], delimiter=separator, skipinitialspace=True)), 1
     cells = [cell.strip() for cell in cells if cell.strip()]
