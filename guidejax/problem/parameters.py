@@ -61,8 +61,11 @@ class Real:
         return replace(bare, gaps=tuple(g for g in self.gaps if not g[0] < low <= high < g[1]))
 
     def __str__(self) -> str:
-        ranges = " or ".join(f"{a:g}" if a == b else f"{a:g} to {b:g}" for a, b in self.pieces)
-        return f"{type(self).__name__.lower()}, {ranges}{', log scale' if self.log else ''}"
+        ranges = " or ".join(f"{a:g}" if a == b else f"from {a:g} to {b:g}" for a, b in self.pieces)
+        if all(a == b for a, b in self.pieces):
+            return f"fixed at {ranges}" if len(self.pieces) == 1 else ranges
+        kind = "a whole number" if isinstance(self, Integer) else "a number"
+        return f"{kind} {ranges}, on a log scale" if self.log else f"{kind} {ranges}"
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class Categorical:
         return Categorical(self.labels, tuple(x for x in self.labels if x not in labels))
 
     def __str__(self) -> str:
-        return f"categorical, {' or '.join(map(str, self.offered))}"
+        return " or ".join(map(str, self.offered))
 
 
 Parameter = Real | Categorical

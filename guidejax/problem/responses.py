@@ -50,7 +50,7 @@ class Response:
     def __str__(self) -> str:
         if self.grid is None:
             return "a number"
-        return f"{len(self.grid)} points from {self.grid[0]:g} to {self.grid[-1]:g}"
+        return f"{len(self.grid)} points from x = {self.grid[0]:g} to {self.grid[-1]:g}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,9 @@ class Layout:
     def __str__(self) -> str:
         if not self.named:
             return f"curves of {self.responses[0]}"
-        return "; ".join(f"{response.name}: {response}" for response in self)
+        return "; ".join(
+            f"{each.name}, {'a curve of ' if each.is_curve else ''}{each}" for each in self
+        )
 
 
 def lay_out(responses: Any, grid: Any, axes: Any) -> tuple[Layout, Float[np.ndarray, "n size"]]:

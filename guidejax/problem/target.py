@@ -39,11 +39,14 @@ class Target:
     _band: Band | None
     _stretches: tuple[Stretch, ...] = ()
     _reordered = False
+    _share: str | None = None  # The tolerance as it was asked, if that was a share of the peak.
 
     def __init__(self, curve: Any, tolerance: Any, grid: Any = None):
         curve = _as_curve(curve, "The target curve")
         width = None if tolerance is None else _as_tolerance(tolerance, curve)
         self._set(curve, None if width is None else Band(curve - width, curve + width), grid)
+        if isinstance(tolerance, str) and tolerance.strip().endswith("%"):
+            self._share = tolerance.strip()
 
     @classmethod
     def between(cls, lower: Any, upper: Any, grid: Any = None) -> "Target":
@@ -216,6 +219,11 @@ class Target:
             return f"a curve of {len(self.curve)} points, with no tolerance"
         asked, (lower, upper) = self.band.binding, self.band
         x = (np.arange(len(asked)) if self.grid is None else self.grid)[asked]
+        span = f"from x = {x[0]:g} to {x[-1]:g}"
+        if self._share:
+            return (
+                f"a curve, to within {self._share} of its peak (±{self.tolerance[0]:.4g}), {span}"
+            )
         edges = np.stack([lower[asked], upper[asked]])
         changes = np.flatnonzero(np.append(True, (edges[:, 1:] != edges[:, :-1]).any(0)))
         is_unbroken = np.ptp(np.flatnonzero(asked)) < len(x)
@@ -228,7 +236,7 @@ class Target:
             kinds.append(f"within {' to '.join(sizes)} of a curve")
         if len(widths) < len(x):
             kinds.append("on one side of a curve")
-        return f"{', and in places '.join(kinds)}, from x = {x[0]:g} to {x[-1]:g}"
+        return f"{', and in places '.join(kinds)}, {span}"
 
     def __repr__(self) -> str:
         span = "" if self.grid is None else f", x from {self.grid[0]:g} to {self.grid[-1]:g}"

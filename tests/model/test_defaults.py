@@ -11,8 +11,6 @@ from guidejax.model.scaling import suggest_knee
 from guidejax.runtime.batching import batch_map
 from tests.conftest import GRID, decay
 
-pytestmark = pytest.mark.slow
-
 
 def likeliest(model, target, count):
     """The best of many random designs and their claims. A search would pick as harshly."""
@@ -22,6 +20,7 @@ def likeliest(model, target, count):
     return designs.iloc[best], claims[best]
 
 
+@pytest.mark.slow
 def test_designs_avoid_where_runs_failed_also_after_saving(runs, target, simulate, tmp_path):
     def fails(designs):
         return ((designs.x1 > 1.1) & (designs.x3 < 1.1)).to_numpy()
@@ -54,7 +53,7 @@ def call(x, function):
 
 
 @pytest.mark.parametrize("spoil", [lambda y: 0 * y - 9999, lambda y: 10 * y + 5])
-def test_wild_runs_are_named_and_spoil_nothing(runs, model, spoil):
+def test_outliers_are_named_and_spoil_nothing(runs, model, spoil):
     curves = runs.responses.copy()
     curves[[7, 30, 90]] = spoil(curves[[7, 30, 90]])
     with pytest.warns(UserWarning, match="run 8 .*run 31 .*run 91 "):
@@ -63,7 +62,7 @@ def test_wild_runs_are_named_and_spoil_nothing(runs, model, spoil):
     assert "run 8" in str(spoiled.validation)
 
 
-def test_large_curves_with_a_reason_are_not_wild():
+def test_large_curves_with_a_reason_are_no_outliers():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1.7, 1.7, (200, 2))
     steel = np.arange(200) < 3
@@ -72,6 +71,17 @@ def test_large_curves_with_a_reason_are_not_wild():
     assert not any(find_outliers(*case).any() for case in (rare_label, resonance))
 
 
+def test_the_first_and_the_last_specimen_to_break_are_no_outliers():
+    a, grid = np.random.default_rng(2).uniform(1, 2, (40, 1)), np.linspace(0, 1, 16)
+    curves = (a + grid) * (grid < 0.3 + 0.4 * (a - 1))
+    features = np.c_[(a - a.mean()) / a.std(), np.random.default_rng(0).normal(size=(40, 3))]
+    assert not find_outliers(features, curves).any()
+    curves[3] *= 1000
+    curves[5] = 0
+    assert np.flatnonzero(find_outliers(features, curves)).tolist() == [3, 5]
+
+
+@pytest.mark.slow
 def test_curves_over_many_decades_are_learnt_on_a_logarithmic_scale(runs, tmp_path):
     def falling(designs):
         a, b, c = np.asarray(designs, float).T[..., None]
@@ -86,6 +96,7 @@ def test_curves_over_many_decades_are_learnt_on_a_logarithmic_scale(runs, tmp_pa
     assert suggest_knee(runs.responses) is None
 
 
+@pytest.mark.slow
 def test_a_specimens_luck_is_not_taken_for_skill(simulate):
     rng = np.random.default_rng(3)
     designs = rng.uniform(0.5, 1.5, (40, 3)).repeat(3, 0) + rng.normal(0, 0.004, (120, 3))
@@ -97,6 +108,7 @@ def test_a_specimens_luck_is_not_taken_for_skill(simulate):
     assert claims.mean() == pytest.approx(target.contains(made).mean(), abs=0.12)
 
 
+@pytest.mark.slow
 def test_a_rare_label_is_not_beyond_the_data(runs):
     metal = np.where(np.arange(120) < 4, "Pt", "Cu")
     model = gj.fit(gj.Dataset(runs.designs.assign(metal=metal), runs.responses), gj.GP())
@@ -105,6 +117,7 @@ def test_a_rare_label_is_not_beyond_the_data(runs):
     assert rare < 1.5 * common
 
 
+@pytest.mark.slow
 def test_distance_and_advice_follow_a_logarithmic_scale(runs):
     designs = runs.designs.assign(x1=10 ** (3 * runs.designs.x1 - 4.5))
     model = gj.fit(gj.Dataset(designs, runs.responses, GRID), gj.GP())

@@ -10,8 +10,6 @@ from guidejax.model.fitting.choice import blend_weights
 from guidejax.model.fitting.extrapolation import find_extent
 from guidejax.surrogates.base import Moments, Predictor, Runs
 
-pytestmark = pytest.mark.slow
-
 TINY = gj.MLP(members=2, steps=600, widths=(32, 32))
 
 
@@ -44,6 +42,7 @@ class Linear(Predictor):
 
 
 @pytest.mark.parametrize("surrogate", [gj.GP(), Overconfident()], ids=["gp", "user's own"])
+@pytest.mark.slow
 def test_probabilities_come_true_on_new_noisy_runs(surrogate, simulate):
     rng = np.random.default_rng(1)
     designs = rng.uniform(0.5, 1.5, (500, 3))
@@ -87,6 +86,7 @@ def test_candidates_that_err_independently_are_blended():
     np.testing.assert_allclose(weights, 0.5, atol=0.05)
 
 
+@pytest.mark.slow
 def test_claims_follow_noise_that_grows_with_a_parameter(simulate):
     rng = np.random.default_rng(0)
 
@@ -103,6 +103,7 @@ def test_claims_follow_noise_that_grows_with_a_parameter(simulate):
         assert gj.probability(model, target, design) == pytest.approx(exact, abs=0.15)
 
 
+@pytest.mark.slow
 def test_the_verdict_gives_tolerances_that_hold_and_says_if_runs_would_help(model, simulate):
     rng = np.random.default_rng(0)
     designs = rng.uniform(0.5, 1.5, (500, 3))
@@ -118,7 +119,8 @@ def test_the_verdict_gives_tolerances_that_hold_and_says_if_runs_would_help(mode
     assert "More runs would help:" in exact.validation.verdict
 
 
-def test_the_doubt_beyond_the_data_is_measured_on_the_runs():
+@pytest.mark.slow
+def test_the_error_beyond_the_data_is_measured_on_the_runs():
     x = np.random.default_rng(0).uniform(0, 1, (200, 2))
     noise = np.random.default_rng(1).normal(0, 0.01, (200, 12))
 
@@ -133,6 +135,7 @@ def test_the_doubt_beyond_the_data_is_measured_on_the_runs():
 
 
 @pytest.mark.parametrize("surrogate", [gj.GP(), TINY], ids=["gp", "mlp"])
+@pytest.mark.slow
 def test_units_change_no_answer(surrogate, runs, target):
     def answers(design_unit, response_unit, offset=0):
         designs = runs.designs * design_unit + offset
@@ -147,6 +150,7 @@ def test_units_change_no_answer(surrogate, runs, target):
         np.testing.assert_allclose(scaled[1], plain[1], rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_constant_column_and_a_point_that_never_varies(runs, target):
     curves = runs.responses.copy()
     curves[:, 0] = 0.25
@@ -175,12 +179,13 @@ def test_noise_gets_a_plain_verdict_even_with_replicates(model):
     assert "supports design" in model.validation.verdict
 
 
-def test_doubt_grows_beyond_the_data(model):
+def test_the_error_grows_beyond_the_data(model):
     std = model.predict([[1, 1, x] for x in (1, 1.6, 2, 3)]).std.mean(1)
     assert (np.diff(std) > 0).all()
     assert std[-1] > 3 * std[0]
 
 
+@pytest.mark.slow
 def test_a_seed_reproduces_the_model(runs):
     first, again, other = (gj.fit(runs, TINY, seed=s).predict(runs.designs).mean for s in (0, 0, 1))
     np.testing.assert_array_equal(first, again)
@@ -196,6 +201,7 @@ def test_unusable_data_is_refused(runs):
         gj.fit(runs, gj.MLP)
 
 
+@pytest.mark.slow
 def test_a_gp_on_a_dozen_runs_knows_what_it_has_not_seen():
     scores = []
     for seed in range(6):

@@ -27,6 +27,7 @@ def test_prediction_shapes_and_covariance(model, runs):
 
 
 @pytest.mark.parametrize("kind", ["smooth", "rough"])
+@pytest.mark.slow
 def test_a_function_model_takes_as_many_pivots_as_its_covariance_needs(kind):
     grid = np.linspace(0, 1, 50)
     apart = abs(grid[:, None] - grid)
@@ -129,6 +130,7 @@ def test_a_blend_saved_in_format_1_predicts_as_it_did():
     assert (model.space.constraints, len(model.runs)) == (("a * n < 9",), 30)
 
 
+@pytest.mark.slow
 def test_an_lstm_saved_in_format_1_predicts_as_it_did_also_once_saved_again(tmp_path):
     gj.load(STORED / "lstm-format-1.gjx").save(tmp_path / "again.gjx")
     model = gj.load(tmp_path / "again.gjx")
@@ -141,6 +143,7 @@ def test_an_lstm_saved_in_format_1_predicts_as_it_did_also_once_saved_again(tmp_
     assert "supports design" in str(model.validation)
 
 
+@pytest.mark.slow
 def test_a_model_saved_in_format_2_opens_whole_and_takes_a_spec():
     model, grid = gj.load(STORED / "gp-format-2.gjx"), np.linspace(0, 1, 6)
     mean = [1.50411, 0.61038, 0.24770, 0.10052, 0.04081, 0.01678]
@@ -152,6 +155,7 @@ def test_a_model_saved_in_format_2_opens_whole_and_takes_a_spec():
     assert peaks == pytest.approx([1, 0], abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_model_saved_in_format_3_predicts_as_it_did():
     """It has a curve that jumps, a number, a label, a logarithmic scale and failed runs."""
     model = gj.load(STORED / "named-format-3.gjx")

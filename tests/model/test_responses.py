@@ -8,6 +8,8 @@ import pytest
 
 import guidejax as gj
 
+pytestmark = pytest.mark.slow
+
 X = np.linspace(0, 1, 12)
 RATIO, PEAK = "mean(F) / mass >= 0.5", "max(F) <= 1.5"
 

@@ -64,6 +64,7 @@ def test_two_equalities_and_a_definition():
     np.testing.assert_allclose([d.a + d.b - 2, d.b - d.c - 0.5, d.e - d.a * d.d], 0, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_sliver_of_the_box_is_still_found_and_evenly_filled():
     names = [f"x{i}" for i in range(11)]
     draws = gj.Space(dict.fromkeys(names, (0, 1)), [" < ".join(names)]).sample(2000)

@@ -93,3 +93,8 @@ def test_contains():
 def test_no_requirement_vanishes_and_bad_input_names_its_cause(make, cause):
     with pytest.raises(gj.InputError, match=cause):
         make()
+
+
+def test_a_share_is_echoed_as_it_was_asked():
+    described = gj.Target([1, -4, 2], "10%", [0, 1, 2]).describe()
+    assert described == "a curve, to within 10% of its peak (±0.4), from x = 0 to 2"

@@ -37,7 +37,7 @@ def test_a_file_gives_the_spec_and_the_space_that_python_would(tmp_path, encodin
     assert spec.describe() == [
         "require: max(F) <= 55",
         "F: at least 26 from x = 14 to 80; at most 60 from x = 0 to 14",
-        "G: within ±0.4 of a curve, from x = 0 to 2",
+        "G: a curve, to within 10% of its peak (±0.4), from x = 0 to 2",
         "at every temp of: -20, 60",
         "made to ±0.05: a",
         "made to ±5%: b",

@@ -23,6 +23,7 @@ def test_one_narrow_line_in_one_run_keeps_every_point(height, count):
     assert len(find_knots(standardised(curves))) == count
 
 
+@pytest.mark.slow
 def test_a_network_trained_at_the_knots_predicts_every_point_and_trains_on():
     runs, settings, key = standardised(SMOOTH), gj.MLP(1, 600, widths=(32,)), jax.random.key(0)
     first = settings.train(runs, key)

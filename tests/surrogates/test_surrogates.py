@@ -60,7 +60,10 @@ def train(surrogate, breaks=False, offset=0):
     return surrogate.train(runs, jax.random.key(0)), runs
 
 
-@pytest.mark.parametrize("name", SURROGATES)
+@pytest.mark.parametrize(
+    "name",
+    [name if "gp" in name else pytest.param(name, marks=pytest.mark.slow) for name in SURROGATES],
+)
 def test_learns_unseen_curves_and_survives_saving(name):
     predictor, runs = train(SURROGATES[name])
     x, curves = problem(50, 1, breaks=False)
@@ -74,6 +77,7 @@ def test_learns_unseen_curves_and_survives_saving(name):
 
 
 @pytest.mark.parametrize("name", ["mlp", "field", "lstm"])
+@pytest.mark.slow
 def test_networks_place_a_jump(name):
     predictor, _ = train(SURROGATES[name], breaks=True)
     x, curves = problem(50, 1, breaks=True)
@@ -81,6 +85,7 @@ def test_networks_place_a_jump(name):
     assert abs((jump.log_odds > 0).sum(1) - (curves == 0).sum(1)).max() <= 1
 
 
+@pytest.mark.slow
 def test_a_field_learns_a_moving_peak_on_a_logarithmic_grid():
     grid = np.geomspace(1, 100, 101)  # An odd length, which its stride of 2 does not divide.
     x = np.random.default_rng(0).uniform(-1.7, 1.7, (90, 2))
@@ -97,6 +102,7 @@ def test_a_field_learns_a_moving_peak_on_a_logarithmic_grid():
 
 
 @pytest.mark.parametrize("name", ["mlp", "field"])
+@pytest.mark.slow
 def test_a_warm_start_goes_on_from_the_earlier_weights(name):
     trained, runs = train(SURROGATES[name])
     brief, key = replace(SURROGATES[name], steps=20), jax.random.key(0)
@@ -161,6 +167,7 @@ def test_bad_settings_are_refused(make):
         make()
 
 
+@pytest.mark.slow
 def test_an_accelerator_trains_in_one_trip(monkeypatch):
     trips = []
     monkeypatch.setattr(training, "on_accelerator", lambda: True)

@@ -4,6 +4,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 
+from guidejax.surrogates.jumps import find_jumps
+
 MAX_SHARE = 0.1  # Of the runs. More than that are a kind of their own, and no accident.
 LEAST_SPREAD = 0.1  # Of the largest, so that a point where few runs differ does not rule.
 GAP = 2.5  # How many times farther out than every ordinary run a suspect lies.
@@ -12,6 +14,7 @@ ABSURD = 100  # So many times farther out, no trend of the parameters excuses it
 NEIGHBOURS = 3
 TREND = 0.9  # The quantile of distance above which a run's neighbours show that it tops a trend.
 UNSEEN = 0.25  # How far, in features, a run must lie beyond all ordinary ones to be a new case.
+RANGE_MARGIN = 0.25  # Of the ordinary runs' range of values: how far past it a jumping run may go.
 
 
 def find_outliers(
@@ -30,9 +33,23 @@ def find_outliers(
     is_absurd = distances[suspects] > ABSURD * farthest_ordinary
     # A logger's code fills a whole curve. A number has only its size to give it away.
     is_code = np.ptp(curves[suspects], axis=1) == 0 if curves.shape[1] > 1 else is_absurd
+    is_explained = (
+        is_new_case | (tops_a_trend & ~is_absurd) | _only_jump_elsewhere(curves, suspects)
+    )
     outliers = suspects.copy()
-    outliers[suspects] = is_code | (~is_new_case & (is_absurd | ~tops_a_trend))
+    outliers[suspects] = is_code | ~is_explained
     return outliers
+
+
+def _only_jump_elsewhere(
+    curves: Float[np.ndarray, "n k"], suspects: Bool[np.ndarray, " n"]
+) -> Bool[np.ndarray, " suspects"]:
+    """The first specimen to break, or the last, is far from all others with ordinary values."""
+    own, ordinary = curves[suspects], curves[~suspects]
+    if find_jumps(ordinary) is None:
+        return np.zeros(len(own), bool)
+    beyond = abs(own - own.clip(ordinary.min(), ordinary.max())).max(1)
+    return beyond <= RANGE_MARGIN * np.ptp(ordinary)
 
 
 def _distances(curves: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " n"]:
