@@ -23,6 +23,7 @@ from guidejax.storage.trees import flatten, stored_as, unflatten
 
 KIND = "guidejax model"
 VERSION = 3
+SLOW_IMPORTS = "lstm", "training"  # They import Flax or Optax, which takes longer than a load.
 
 # These lie beside `storage` in the layers, and so cannot register themselves.
 for _class in (Real, Integer, Categorical, Inferred, Encoder, Response):
@@ -68,14 +69,10 @@ def read_model(path: FilePath) -> dict[str, Any]:
 
 
 def _import_surrogates(saved: Any) -> None:
-    """Import each surrogate that the tree holds, so that its classes are registered.
-
-    A predictor is stored under its module's name. The other modules are left alone, since the
-    LSTM imports Flax, which takes longer than loading a model.
-    """
+    """Each module registers its own classes. A slow one is imported only if the tree names it."""
     text = json.dumps(saved)
     for module in pkgutil.iter_modules(surrogates.__path__):
-        if f'"class": "{module.name}"' in text:
+        if module.name not in SLOW_IMPORTS or f'"class": "{module.name}"' in text:
             importlib.import_module(f"{surrogates.__name__}.{module.name}")
 
 

@@ -77,7 +77,7 @@ def test_the_first_and_the_last_specimen_to_break_are_no_outliers():
     features = np.c_[(a - a.mean()) / a.std(), np.random.default_rng(0).normal(size=(40, 3))]
     assert not find_outliers(features, curves).any()
     curves[3] *= 1000
-    curves[5] = 0
+    curves[5] = -9999
     assert np.flatnonzero(find_outliers(features, curves)).tolist() == [3, 5]
 
 
