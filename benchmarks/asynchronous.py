@@ -54,6 +54,7 @@ with open(log, "a") as file:
 
 
 def synchronous(data, target, simulate, *, budget, executor, **options):
+    """The usual loop: fit, run a batch on all the workers, wait for its slowest run, repeat."""
     loop, batch = gj.Loop(data, target, **options), -(-budget // BATCHES)
     for spent in range(0, budget, batch):
         designs = loop.ask(min(batch, budget - spent))
@@ -153,8 +154,9 @@ def main(argv=None):
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=TRIALS)
     parser.add_argument("--work", type=Path, help="keeps the journals and the logs")
     options = parser.parse_args(argv)
-    workers, budget, median = (2, 12, 0.5) if options.quick else (WORKERS, 200, MEDIAN_SECONDS)
+    workers, budget, median = (2, 10, 0.2) if options.quick else (WORKERS, 200, MEDIAN_SECONDS)
     settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # The usual may be taken.
     with (
         dask.config.set(QUIET),
         tempfile.TemporaryDirectory() as scratch,

@@ -82,7 +82,7 @@ def set_ups(method, space, target, simulate, budget, seed, surrogate):
 def trial(problem, method, seed, folder, quick):
     """The method's best set-up on this target, chosen by its result."""
     space, target, simulate = PROBLEMS[problem](seed)
-    budget, surrogate = (12, gj.GP()) if quick else (200, None)
+    budget, surrogate = (10, gj.GP()) if quick else (200, None)
     results = []
     for name, run in set_ups(method, space, target, simulate, budget, seed, surrogate).items():
         if not (path := folder / f"{problem}, {method}, {name}, {seed}.npz").exists():

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -67,14 +68,25 @@ def test_refine_survives_a_kill_and_resumes_only_the_same_job(command, target, s
     assert (len(pd.read_csv("out/runs.csv")), Path("calls").read_text().count("\n")) == (129, 8)
 
 
-def test_an_unreadable_curve_names_the_option_that_mends_it(command):
+@pytest.mark.slow
+def test_an_unreadable_curve_names_the_option_that_mends_it_and_save_writes_the_same(command):
     Path("solver.py").write_text(SOLVER.replace("x,noise,y", "p,q,r"))
     call = "refine", *PROBLEM, "--command", COMMAND, "--budget", "4", "-o", "out"
     code, _, err = command(*call)
     assert (code, "--curve-x and --curve-y" in err) == (2, True)
     assert command(*call, "--curve-x", "p", "--curve-y", "r")[0] == 0
 
+    # From Python, the same journal gives the same files.
+    solver = gj.Command(COMMAND, x="p", y="r")
+    problem = gj.read_dataset("runs.csv"), gj.read_target("target.csv", 0.05), solver
+    gj.refine(*problem, budget=4, surrogate=gj.GP(), journal="out/journal.jsonl").save("saved")
+    saved, written = ({path.name for path in Path(f).glob("[!.]*")} for f in ("saved", "out"))
+    assert saved == written - {"journal.jsonl", "solver"}
+    for name in "history.csv", "runs.csv":
+        assert Path("saved", name).read_text() == Path("out", name).read_text()
 
+
+@pytest.mark.slow
 def test_propose_writes_designs_and_keeps_the_two_files_options_apart(command, target, simulate):
     pd.DataFrame({"p": target.grid, "q": target.grid**2, "r": target.curve}).to_csv("target.csv")
     call = "propose", *PROBLEM, "-n", "5", "--bound", "x3=0.9:", "-o", "next.csv"
@@ -135,3 +147,28 @@ def test_a_spec_file_alone_starts_a_loop_whose_runs_read_back(command):
 def test_bad_input_writes_nothing(command, options, cause):
     code, _, err = command("refine", *PROBLEM, "--budget", "4", "-o", "out", *options)
     assert (code, cause in err, Path("out").exists()) == (2, True, False)
+
+
+@pytest.mark.slow
+def test_the_worked_page_runs_as_printed_on_a_small_budget(command, monkeypatch):
+    def blocks(language):
+        return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+
+    page = (Path(__file__).parents[2] / "docs/closed-loop.md").read_text()
+    (solver, program), (spec,) = blocks("python"), blocks("toml")
+    Path("solver.py").write_text(solver)
+    Path("buffer.toml").write_text(spec)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.syspath_prepend(".")
+    (call,) = blocks("sh")
+    small = "--budget", "12", "--batch", "12", "--surrogate", "gp"
+    code, out, _ = command(*shlex.split(call)[1:], *small)
+    assert code in (0, 3)  # So few runs may confirm no design.
+    assert out.split("The simulator")[0] == blocks("text")[0].split("The simulator")[0]
+
+    refine, small = gj.refine, {"budget": 12, "batch": 12, "surrogate": gj.GP()}
+    monkeypatch.setattr(gj, "refine", lambda *given, **named: refine(*given, **named | small))
+    exec(program, names := {})
+    assert names["result"].data.responses["travel_mm"].tolist() == pytest.approx(
+        pd.read_csv("out/runs.csv").travel_mm.tolist()
+    )

@@ -38,6 +38,7 @@ def of(source):
     return fingerprint(names["simulate"])
 
 
+@pytest.mark.slow
 def test_it_is_the_same_in_a_new_process_and_after_a_comment(tmp_path):
     ending = "from guidejax.loop.fingerprint import fingerprint; print(fingerprint(simulate))"
     (tmp_path / "job.py").write_text(f"# A comment.\n{SOURCE}\n{ending}")

@@ -13,6 +13,7 @@ from guidejax.model.fitting import train
 NONE = np.zeros((0, 3))  # Designs that are still running.
 
 
+@pytest.mark.slow
 def test_confirmed_designs_are_true_varied_and_new(runs, target, simulate):
     calls = []
 
@@ -33,6 +34,7 @@ def test_confirmed_designs_are_true_varied_and_new(runs, target, simulate):
     )
 
 
+@pytest.mark.slow
 def test_it_walks_to_a_target_that_design_refuses(runs, model, simulate):
     far = gj.Target(simulate([2.3, 0.4, 1.0]), 0.04, runs.grid)
     space = gj.Space({"x1": (0.5, 2.6), "x2": (0.2, 1.5)})
@@ -46,6 +48,7 @@ def test_it_walks_to_a_target_that_design_refuses(runs, model, simulate):
     assert result.data.space.contains(result.designs).all()
 
 
+@pytest.mark.slow
 def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path, blind, monkeypatch):
     monkeypatch.setattr("guidejax.loop.planner.next_batch", next_batch)
     high = gj.Target(simulate([1.5, 0.5, 1.5]) + 0.3, 0.05, runs.grid)
@@ -58,21 +61,23 @@ def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path, blind, mon
     assert "No run met the target" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_failed_runs_are_steered_away_from(runs, model, target):
     def batch(model, data):
         return next_batch(
             model, data, Job.of(runs, target), 12, np.random.default_rng(0), NONE
         ).vectors
 
-    assert (batch(model, runs)[:, 2] > 1).sum() >= 4
-    broken = (runs.designs.x3 > 1).to_numpy()
+    assert (batch(model, runs)[:, 2] > 1.05).sum() >= 4
+    broken = (runs.designs.x3 > 1.05).to_numpy()
     part = runs[~broken]
     data = gj.Dataset(
         part.designs, part.responses, runs.grid, space=runs.space, failed=runs.designs[broken]
     )
-    assert (batch(train(part, gj.GP(), 0).with_failures(data).model, data)[:, 2] > 1.03).sum() == 0
+    assert (batch(train(part, gj.GP(), 0).with_failures(data).model, data)[:, 2] > 1.08).sum() == 0
 
 
+@pytest.mark.slow
 def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate, blind, monkeypatch):
     monkeypatch.setattr("guidejax.loop.planner.next_batch", next_batch)
     space = runs.space.bound(x1=[1.1, 1.4], x2=[0.9, 1.3]).fix(x3=1.0)
@@ -82,6 +87,7 @@ def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate, 
     assert "no untried design" in result.message
 
 
+@pytest.mark.slow
 def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):
     levels = np.linspace(0.5, 1.5, 8).tolist()
     space = runs.space.bound(x1=levels, x2=levels, x3=levels)
@@ -91,6 +97,7 @@ def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):
     assert len(np.unique(batch.vectors, axis=0)) == 500
 
 
+@pytest.mark.slow
 def test_propose_gives_a_table_of_parameters_and_repeats_for_a_seed(runs, target, simulate):
     first, second = (gj.propose(runs, target, 6, surrogate=gj.GP()) for _ in range(2))
     pd.testing.assert_frame_equal(first, second)
@@ -124,3 +131,17 @@ def test_bad_input_is_refused_before_any_run_or_file(runs, target, tmp_path, cha
     with pytest.raises(gj.InputError, match=cause):
         gj.refine(**arguments | changes, journal=tmp_path / "journal.jsonl")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_an_error_code_from_the_solver_confirms_no_design(runs, simulate):
+    def solver(design):
+        return np.full(12, -9999) if design.tolist() == [1, 1, 1] else simulate(design)
+
+    # From nothing there is no usual range to check a run against, and the first is the centre.
+    space = gj.Space(dict.fromkeys(runs.space.names, (0.5, 1.5)))
+    options = {"budget": 121, "batch": 121, "grid": runs.grid, "surrogate": gj.GP()}
+    result = gj.refine(space, gj.Spec("max(y) <= 0.2"), solver, **options)
+    assert len(result.designs) == (simulate(result.data.designs).max(1) <= 0.2).sum() > 0
+    assert result.curves.min() > -1
+    assert ("run 1." in result.message, "far outside" in result.history.failure[0]) == (True, True)

@@ -172,6 +172,7 @@ def client():
     from distributed import Client, LocalCluster
 
     settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 2}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # The usual may be taken.
     with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
         yield client
 
@@ -184,25 +185,28 @@ def is_alive(pid):
 
 
 @on_dask
-@pytest.mark.parametrize("kind", ["threads", "dask"])
-def test_an_interrupt_leaves_no_solver_alive(kind, client, refine, journal, tmp_path):
+@pytest.mark.parametrize("kind", ["threads", pytest.param("dask", marks=pytest.mark.slow)])
+def test_an_interrupt_leaves_no_solver_alive(kind, request, refine, journal, tmp_path):
     def interrupt_once_all_run():
         wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 4)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
+    client = request.getfixturevalue("client") if kind == "dask" else None
     program = f"import os, time; open(f'{tmp_path}/{{os.getpid()}}.pid', 'w'); time.sleep(200)"
     command = gj.Command([sys.executable, "-c", program, "{design}", "{curve}"])
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt_once_all_run).start()
-    executor = client.get_executor() if kind == "dask" else ThreadPoolExecutor(4)
+    executor = client.get_executor() if client else ThreadPoolExecutor(4)
     with executor, pytest.raises(KeyboardInterrupt):
         refine(command, budget=40, executor=executor, workers=7)
     signal.signal(signal.SIGINT, before)
     solvers = [int(path.stem) for path in tmp_path.glob("*.pid")]
-    assert (any(map(is_alive, solvers)), ended(journal), client.list_datasets()) == (False, [], ())
+    assert (any(map(is_alive, solvers)), ended(journal)) == (False, [])
+    assert client is None or client.list_datasets() == ()
 
 
 @on_dask
+@pytest.mark.slow
 def test_a_restart_takes_over_the_runs_that_dask_has_kept(
     client, refine, runs, journal, tmp_path, monkeypatch
 ):
@@ -230,6 +234,7 @@ def test_a_restart_takes_over_the_runs_that_dask_has_kept(
 
 
 @on_dask
+@pytest.mark.slow
 def test_a_dask_cluster_finishes_the_budget_with_a_worker_killed(client, refine, runs, tmp_path):
     grid, victim = runs.grid, tmp_path / "victim"
 

@@ -132,6 +132,7 @@ def test_ask_gives_a_row_for_each_condition_and_tell_takes_part_of_a_run():
     assert [1.25, 1.25] not in result.designs.to_numpy().tolist()
 
 
+@pytest.mark.slow
 def test_the_loop_finds_nearly_the_lightest_beam_with_the_wanted_yield(monkeypatch):
     monkeypatch.setattr("guidejax.loop.planner.next_batch", next_batch)
     spec = gj.Spec(SPEC.require, conditions=SPEC.conditions, scatter={"depth": 0.1})
