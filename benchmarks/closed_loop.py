@@ -11,7 +11,7 @@ from guidejax.problem.spacing import farthest_first
 TIME = np.linspace(0, 1, 50)
 BAND = 0.04  # The band's whole width, as a share of the range of the starting runs' curves.
 APART = 0.05  # Distinct designs are this far from each other, in the unit cube.
-POPULATIONS = (6, 10, 15, 30)
+POPULATIONS = (6, 10, 15, 30)  # Differential evolution is given the best of these sizes.
 
 
 def two_modes(designs):
@@ -31,6 +31,7 @@ def smooth_problem(seed, starting):
 
 
 def count_distinct(designs):
+    """How many can be picked, the farthest first, with none within `APART` of another."""
     designs = np.asarray(designs, float)
     return len(farthest_first(designs, len(designs), APART))
 
@@ -48,7 +49,7 @@ def smooth(seed, starting, budget, surrogate):
         "problem": seed,
         "starting runs in the band": target.contains(data.responses).sum(),
         "confirmed": len(result.designs),
-        "expected": result.history.claimed.sum(),
+        "expected to work": result.history.claimed.sum(),
         "distinct": distinct(result.designs),
         "DE, in the band": max(target.contains(two_modes(tried)).sum() for tried in rival),
         "DE, distinct": max(map(distinct, rival)),
@@ -64,7 +65,7 @@ def beyond(name, budget, fresh):
     )
     batches = loop.history.assign(worked=loop.history.miss == 0).groupby("round")
     rates = batches.agg(
-        runs=("worked", "size"), claimed=("claimed", "mean"), met=("worked", "mean")
+        runs=("worked", "size"), expected=("claimed", "mean"), met=("worked", "mean")
     )
     show(rates.reset_index(), f"The loop's own runs, {name}")
     for runs, fitted in ((0, model), (budget, loop.model)):
@@ -76,7 +77,7 @@ def beyond(name, budget, fresh):
             "confirmed among them": len(loop.designs) if runs else 0,
             "fresh designs": len(met),
             "feasible, %": 100 * met.mean(),
-            "claimed, %": 100 * result.probability.mean(),
+            "expected, %": 100 * result.probability.mean(),
             "Vendi of the feasible": gj.metrics.vendi_score(
                 result.designs[met], model.runs.designs
             ),

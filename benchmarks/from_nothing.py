@@ -22,12 +22,11 @@ FREQUENCY = np.linspace(0, 1, 200)
 # The curve pins all five parameters, so a narrower band would hold few distinct designs.
 RESONANCE_TOLERANCE = "8%"
 FIRST_RUNS = 30, 60  # What differential evolution may spend on filling the space.
-# The runs that fill the space, the batch, the trust region's radius and the principal components.
-BOTORCH = {
-    "BoTorch, Thompson": [(30, 17, 0.1, 8), (30, 17, 0.2, 8), (17, 9, 0.2, 8), (17, 9, 0.2, 16)],
-    "BoTorch, qLogEI": [(30, 17, 0.2, 8)],
-}
-METHODS = "guidejax", "differential evolution", *BOTORCH
+METHODS = "guidejax", "differential evolution", "BoTorch, Thompson", "BoTorch, qLogEI"
+# BoTorch's best settings on each problem's first target. A first sample of 30, batches of 17 and a
+# radius of 0.1 gave fewer designs. Moving peaks need more principal components.
+BOTORCH_FIRST_RUNS, BOTORCH_BATCH, BOTORCH_RADIUS = 17, 9, 0.2
+BOTORCH_COMPONENTS = {"smooth": 8, "resonances": 16}
 
 
 def smooth(seed):
@@ -47,8 +46,9 @@ def resonant(seed):
 PROBLEMS = {"smooth": smooth, "resonances": resonant}
 
 
-def set_ups(method, space, target, simulate, budget, seed, surrogate):
+def set_ups(problem, method, seed, budget, surrogate):
     """For each way to set the method up, a function that gives all the designs that it runs."""
+    space, target, simulate = PROBLEMS[problem](seed)
 
     def ours():
         result = gj.refine(space, target, simulate, budget=budget, surrogate=surrogate, seed=seed)
@@ -71,20 +71,17 @@ def set_ups(method, space, target, simulate, budget, seed, surrogate):
     from benchmarks.rivals.bayesian import bayesian, thompson
 
     search = partial(thompson, apart=APART) if method.endswith("Thompson") else bayesian
-    return {
-        f"{first} then {batch}, radius {radius}, {components} components": partial(
-            rival, search, first, batch=batch, radius=radius, components=components
-        )
-        for first, batch, radius, components in BOTORCH[method]
-    }
+    settings = {"batch": BOTORCH_BATCH, "radius": BOTORCH_RADIUS}
+    settings["components"] = BOTORCH_COMPONENTS[problem]
+    return {"tuned": partial(rival, search, BOTORCH_FIRST_RUNS, **settings)}
 
 
 def trial(problem, method, seed, folder, quick):
     """The method's best set-up on this target, chosen by its result."""
-    space, target, simulate = PROBLEMS[problem](seed)
+    _, target, simulate = PROBLEMS[problem](seed)
     budget, surrogate = (10, gj.GP()) if quick else (200, None)
     results = []
-    for name, run in set_ups(method, space, target, simulate, budget, seed, surrogate).items():
+    for name, run in set_ups(problem, method, seed, budget, surrogate).items():
         if not (path := folder / f"{problem}, {method}, {name}, {seed}.npz").exists():
             began = time.process_time()
             np.savez(path, designs=run(), seconds=time.process_time() - began)

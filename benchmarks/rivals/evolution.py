@@ -23,6 +23,7 @@ def worst_gap(target, curves):
 
 
 def _founders(data, target, size):
+    """The starting runs that lie nearest to the target, with their gaps."""
     gaps = worst_gap(target, data.responses)
     best = np.argsort(gaps)[:size]
     return data.designs.to_numpy(float)[best], gaps[best]

@@ -66,7 +66,9 @@ def _write_refinement(result: Refinement, scratch: Path) -> None:
     write_table(pd.concat(runs), scratch / RUNS)
     write_table(result.history, scratch / "history.csv")
     progress = Progress.of(result)
-    cards = {"runs": f"{len(progress.miss):,}", "runs passed": f"{(progress.miss == 0).sum():,}"}
+    cards = {"runs made": f"{len(progress.miss):,}"}
+    if (passed := (progress.miss == 0).sum()) != len(result.designs):
+        cards["runs passed"] = f"{passed:,}"
     write_result(
         result, scratch, Check(result.values, None, progress_figure(result), CAPTION, cards)
     )
