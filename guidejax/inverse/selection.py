@@ -40,12 +40,20 @@ DISTINCT = 1e-5  # In the parameters' standard deviations: nearer designs count 
 
 
 def probable_points(
-    posterior: Posterior, particles: Point, n: int, min_probability: float, rng: np.random.Generator
+    posterior: Posterior,
+    particles: Point,
+    n: int,
+    min_probability: float,
+    rng: np.random.Generator,
+    level_sets: bool = True,
 ) -> tuple[Point, float]:
     """Add points near the posterior's top, if need be, and say what log-likelihood counts as such.
 
     Most of a posterior's mass can lie at middling probabilities. The population then climbs, by
     dropping its less likely part and spreading the rest, until it has enough at the top.
+
+    Args:
+        level_sets: Whether to try the move along level sets, which takes seconds to compile.
     """
     values = particles.log_likelihood
     size = max(LEAST_CLIMBERS, CLIMBERS_STEP * math.ceil(CANDIDATES_A_DESIGN * n / CLIMBERS_STEP))
@@ -60,7 +68,9 @@ def probable_points(
     )
     limits = np.array([n, min_probability, floor, threshold], values.dtype)
     with progress("Selecting", None):
-        climb = run_program(_climb, posterior, population, best, limits, next_key(rng))
+        climb = run_program(
+            _climb, posterior, population, best, limits, np.array(level_sets), next_key(rng)
+        )
     particles = particles.join(climb.visited.take(np.s_[: int(climb.count) * size]))
     return particles, float(_threshold(particles.log_likelihood, min_probability))
 
@@ -83,6 +93,7 @@ def _climb(
     population: Point,
     best: Float[Any, " size"],
     limits: Float[Any, " 4"],
+    level_sets: Bool[Any, ""],
     key: PRNGKeyArray,
 ) -> _Climb:
     """Spread the population above a floor, raise the floor, and repeat. It is a pure function.
@@ -107,7 +118,10 @@ def _climb(
         goes_on = ~done & (count < MAX_CLIMBS)
         return _Climb(population, tuning, visited, best, floor, threshold, count, goes_on)
 
-    blank, tuning = population.take(np.zeros(MAX_CLIMBS * size, int)), Tuning.first(posterior)
+    blank, tuning = (
+        population.take(np.zeros(MAX_CLIMBS * size, int)),
+        Tuning.first(posterior, level_sets),
+    )
     first = _Climb(population, tuning, blank, best, floor, threshold, 0, True)
     return while_loop(lambda state: state.goes_on, rise, first)
 

@@ -28,6 +28,7 @@ from guidejax.problem.spec import Spec
 from guidejax.runtime.control import on_accelerator
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import key_from
+from guidejax.runtime.threads import meanwhile
 from guidejax.sampling.base import Point, Sampler
 from guidejax.sampling.diagnostics import convergence, signs_of_trouble
 from guidejax.search.pso import PSO
@@ -86,49 +87,51 @@ class Explored(NamedTuple):
 
 def solve(request: Request, specs: Sequence[Spec]) -> list[Solution]:
     """A solution for each spec. An accelerator searches and samples for all of them at once."""
+    points = request.sampler.points
+    questions = [Question.of(request.model, spec, request.space, points) for spec in specs]
+    with meanwhile(partial(_compile_scoring, questions[0])):
+        explorations = _explore_all(request, questions)
+    return list(map(partial(_conclude, request), questions, explorations))
+
+
+def _compile_scoring(question: Question) -> None:
+    question.posterior.assess(np.empty((0, len(question.space.names))))
+
+
+def _explore_all(request: Request, questions: Sequence[Question]) -> list[Exploration]:
     sampler, search, key = request.sampler, request.search, key_from(request.seed)
-    questions = [Question.of(request.model, spec, request.space, sampler.points) for spec in specs]
     posteriors = [question.without_scatter for question in questions]
-    sought = [request.sought(spec) for spec in specs]
+    sought = [request.sought(question.spec) for question in questions]
     if on_accelerator() and sampler.traceable:
         with progress("Sampling", None):
-            explorations = explore_together(posteriors, key, sampler, search, sought)
-    else:
-        pairs = zip(posteriors, sought, strict=True)
-        explorations = [
-            explore(each, key, sampler, search, min_probability) for each, min_probability in pairs
-        ]
-    return list(map(partial(_conclude, request), questions, explorations))
+            return explore_together(posteriors, key, sampler, search, sought)
+    pairs = zip(posteriors, sought, strict=True)
+    return [explore(posterior, key, sampler, search, goal) for posterior, goal in pairs]
 
 
 def _conclude(request: Request, question: Question, exploration: Exploration) -> Solution:
     """Select designs from what was found, or look once more and then say why there are none."""
-    rng, min_probability = (
-        np.random.default_rng(request.seed),
-        request.min_probability_for(question.spec),
-    )
-    particles, draws, diagnostics, complaints = _inspect(
-        question.without_scatter, request.sampler, exploration
-    )
-    if len(draws):
-        found = choose(question, particles, request.n, min_probability, rng)
+    rng, conflict = np.random.default_rng(request.seed), None
+    explored = _inspect(question.without_scatter, request.sampler, exploration)
+    if len(explored.draws):
+        found = _choose(request, question, explored, rng)
     else:
-        found = question.posterior.assess(draws)
-    conflict = None
+        found = question.posterior.assess(explored.draws)
     if not len(found.vectors):
-        particles, conflict, succeeded = _search_again(request, question, particles, rng)
+        particles, conflict, succeeded = _search_again(request, question, explored.particles, rng)
+        explored = explored._replace(particles=particles, complaints=[MISSED])
         if succeeded:
-            found, complaints = (
-                choose(question, particles, request.n, min_probability, rng),
-                [MISSED],
-            )
+            found = _choose(request, question, explored, rng)
     objectives = question.predicted_objectives(found.vectors)
     if len(found.vectors):
-        message = messages.success(question, found, objectives, request.n, complaints)
-        return Solution(message, *found, objectives, draws, found.vectors[:1], diagnostics, {})
-    message, closest = _refuse(question, particles, conflict, min_probability, rng)
-    relaxations = {} if conflict is None else refusals.relaxations(question, conflict)
-    return Solution(message, *found, objectives, draws, closest, diagnostics, relaxations)
+        message = messages.success(question, found, objectives, request.n, explored.complaints)
+        closest, relaxations = found.vectors[:1], {}
+    else:
+        message, closest = _refuse(request, question, explored.particles, conflict, rng)
+        relaxations = {} if conflict is None else refusals.relaxations(question, conflict)
+    return Solution(
+        message, *found, objectives, explored.draws, closest, explored.diagnostics, relaxations
+    )
 
 
 def _search_again(
@@ -151,13 +154,14 @@ def _search_again(
 
 
 def _refuse(
+    request: Request,
     question: Question,
     particles: Point,
     conflict: Conflict | None,
-    min_probability: float,
     rng: np.random.Generator,
 ) -> tuple[str, Float[np.ndarray, "1 d"]]:
     """Why there is no design, and the closest one."""
+    min_probability = request.min_probability_for(question.spec)
     posterior, particles = question.posterior, particles.take(np.argsort(-particles.log_likelihood))
     likeliest = posterior.assess(posterior.vectors(particles.position[:LIKELIEST_SCORED]))
     if conflict is not None:
@@ -168,16 +172,19 @@ def _refuse(
     return refusals.of_band(question, closest, likeliest, min_probability), closest
 
 
-def choose(
-    question: Question, particles: Point, n: int, min_probability: float, rng: np.random.Generator
+def _choose(
+    request: Request, question: Question, explored: Explored, rng: np.random.Generator
 ) -> Assessment:
-    """The designs to return, from points that were scored without any scatter."""
+    """The designs to return, from particles that were scored without any scatter."""
+    n, min_probability = request.n, request.min_probability_for(question.spec)
     if question.objectives is not None:
-        return optimise(question, particles, n, min_probability, rng)
-    climb = robust_points if question.spec.scatter else probable_points
-    return select(
-        question, *climb(question.posterior, particles, n, min_probability, rng), n, min_probability
-    )
+        return optimise(question, explored.particles, n, min_probability, rng)
+    arguments = question.posterior, explored.particles, n, min_probability, rng
+    if question.spec.scatter:
+        top = robust_points(*arguments)
+    else:  # A posterior that the sampler crossed without the level sets is no thin sheet.
+        top = probable_points(*arguments, explored.diagnostics.get("level_set_moves") != 0)
+    return select(question, *top, n, min_probability)
 
 
 def _inspect(posterior: Posterior, sampler: Sampler, exploration: Exploration) -> Explored:

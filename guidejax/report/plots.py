@@ -1,6 +1,7 @@
 """The figures of a result: its responses, and where its designs lie among the parameters."""
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from guidejax.inverse.result import Result
 from guidejax.problem.parameters import Categorical, Parameter, Real, is_fixed, is_log
@@ -11,7 +12,7 @@ from guidejax.report.style import BLUE, GREY, ORANGE, PALE_BLUE, plain, tidy
 __all__ = ["curves_figure", "pairs_figure", "ranges_figure"]
 
 MOST_RANGES = 40
-MOST_PAIRED = 5
+MOST_PAIRED, TICKS = 5, 4
 MOST_DRAWS, MOST_RUNS = 2000, 1000
 PAIR_MARGINS = 0.95, 0.6, 0.2, 0.45  # In inches: left, bottom, right and top.
 MOST_LABELS = 8  # Of a parameter, that are written in its bar.
@@ -76,9 +77,9 @@ def pairs_figure(result: Result) -> Figure | None:
         x, y = (space.names[position] for position in pair)
         scales = ["log" if is_log(space.parameters[name]) else "linear" for name in (x, y)]
         axes.set(xlabel=plain(x), ylabel=plain(y), xscale=scales[0], yscale=scales[1])
-        for name, scale in zip("xy", scales, strict=True):
+        for axis, scale in zip((axes.xaxis, axes.yaxis), scales, strict=True):
             if scale == "linear":
-                axes.locator_params(name, nbins=4)
+                axis.set_major_locator(MaxNLocator(TICKS, steps=[1, 2, 5, 10]))
         axes.tick_params(which="both", labelsize=8)
         axes.label_outer()
         tidy(axes)

@@ -1,8 +1,9 @@
 """Running whole jobs side by side, so that one's host work overlaps another's compiled work."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
 from typing import TypeVar
@@ -42,6 +43,20 @@ def side_by_side(job: Callable[[Item], Answer], items: Sequence[Item]) -> list[A
         except BaseException:
             abandoned.set()
             raise
+
+
+@contextmanager
+def meanwhile(job: Callable[[], object]) -> Iterator[None]:
+    """Do a job that only saves time later, such as compiling, if a core is free during the block.
+
+    Its errors are dropped, since the real work will meet them again.
+    """
+    if cores() < 2 or _abandoned.get():
+        yield
+        return
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(jax.enable_x64(jax.enable_x64.value)(job))
+        yield
 
 
 def stop_if_abandoned() -> None:

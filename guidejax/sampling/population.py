@@ -55,20 +55,24 @@ class Tuning(NamedTuple):
     Attributes:
         fresh_share: The share of a mixture's proposals that are new draws.
         rate: The gain for each unit of cost.
+        best_rate: The most that its rate is taken to be.
         steps: How many it has taken. Their total tells the steps' random numbers apart.
     """
 
     step_size: Float[Any, " kernels"]
     fresh_share: Float[Any, " kernels"]
     rate: Float[Any, " kernels"]
+    best_rate: Float[Any, " kernels"]
     cost: Float[Any, " kernels"]
     steps: Int[Any, " kernels"]
 
     @classmethod
-    def first(cls, density: Density) -> "Tuning":
+    def first(cls, density: Density, level_sets: Any = True) -> "Tuning":
+        """Before any step. Without `level_sets`, only the mixtures are ever tried."""
         xp = numerics()
         costs = kernels.costs(density)
-        first = [FIRST_STEP_SIZES, FIRST_FRESH_SHARES, [np.inf] * len(costs), costs]
+        best_rates = BEST_GAIN / costs * (level_sets | (np.arange(len(costs)) != LEVEL_SET))
+        first = [FIRST_STEP_SIZES, FIRST_FRESH_SHARES, best_rates, best_rates, costs]
         return cls._make([*xp.array(first, float_type()), xp.zeros(len(costs), np.int32)])
 
 
@@ -122,7 +126,7 @@ def preferred_kernel(tuning: Tuning, needs_gibbs: Bool[Any, ""] = False) -> Int[
     """The one with the highest rate of gain, as measured or at best."""
     xp = numerics()
     barred = needs_gibbs & (xp.arange(len(tuning.rate)) == LEVEL_SET)
-    return xp.where(barred, 0, xp.minimum(tuning.rate, BEST_GAIN / tuning.cost)).argmax()
+    return xp.where(barred, 0, xp.minimum(tuning.rate, tuning.best_rate)).argmax()
 
 
 def _next_step(tuning: Tuning, needs_gibbs: Bool[Any, ""]) -> Step:
@@ -172,6 +176,7 @@ def _retuned(
         xp.where(used, step_size, tuning.step_size).astype(gains.dtype),
         xp.where(used, fresh_share, tuning.fresh_share).astype(gains.dtype),
         xp.where(used, gains.mean() / cost + LEAST_RATE, OPTIMISM * tuning.rate),
+        tuning.best_rate,
         tuning.cost,
         tuning.steps + used,
     )

@@ -107,9 +107,8 @@ class Likelihood(eqx.Module):
         `given` is how much each requirement gives for each design, in its own units.
         """
         given = np.zeros((len(offsets), self.requirement_count)) if given is None else given
-        return batch_map(
-            _scores, (offsets, given), self.as_reported(), chunk=SCORED_AT_ONCE, label="Scoring"
-        )
+        items, label = (offsets, given), "Scoring" if len(offsets) else None
+        return batch_map(_scores, items, self.as_reported(), chunk=SCORED_AT_ONCE, label=label)
 
     def with_points(self, points: int) -> "Likelihood":
         """The same at another accuracy. It runs on the host."""
