@@ -30,6 +30,22 @@ def warm(function, *args, repeats=3, **kwargs):
     return runs[-1][0], min(seconds for _, seconds in runs[1:])
 
 
+def effective_size(draws, weights):
+    """How many independent draws one run is worth, from runs with different seeds.
+
+    It is the posterior's variance over that of its mean between the runs, pooled over the
+    parameters. Unlike an autocorrelation, that cannot be fooled by a sampler that stays put.
+    """
+    import numpy as np
+
+    def means(power):
+        pairs = zip(draws, weights, strict=True)
+        return np.array([np.average(each**power, 0, weight) for each, weight in pairs])
+
+    variance = means(2).mean(0) - means(1).mean(0) ** 2
+    return 1 / np.mean(means(1).var(0, ddof=1) / variance)
+
+
 def kept(folder, name, compute):
     """A result from the work folder, or else computed and put there, so a stopped run resumes."""
     path = folder / f"{name}.json"

@@ -158,7 +158,7 @@ def main(argv=None):
             row["SciPy's ms"] = 1e3 * cost
         for name in RIVALS.keys() & rivals:
             posterior = gj.posterior(model, target, points=sampler.points)
-            rates[name] = at_its_best(name, posterior, options.limit)[0]
+            rates[name] = at_its_best(name, posterior, options.limit, options.seeds)[0]
         rows.append(row | rates | {f"× {name}": ess / seconds / rates[name] for name in rates})
     show(rows)
 

@@ -8,10 +8,9 @@ import sys
 import time
 
 import numpy as np
-from scipy.stats import hmean
 
 import guidejax as gj
-from benchmarks.harness import arguments, show
+from benchmarks.harness import arguments, effective_size, show
 from benchmarks.problems import ridge_model
 from benchmarks.rivals.samplers import RIVALS, at_its_best
 
@@ -20,19 +19,13 @@ BANDS = {"wide": 0.3, "narrow": 0.06}
 
 
 def effective_rate(model, target, sampler, seeds):
-    """Effective samples, and CPU seconds, for one whole warm `design` call; and its worst R-hat.
-
-    The sample size is the posterior's variance over that of its mean between seeds, pooled over the
-    parameters. Unlike an autocorrelation, that cannot be fooled by a sampler that stays put.
-    """
+    """Effective samples, and CPU seconds, for one whole warm `design` call; and its worst R-hat."""
     results, seconds = [], []
     for seed in range(seeds):
         start = time.process_time()
         results.append(gj.design(model, target, sampler=sampler, seed=seed))
         seconds.append(time.process_time() - start)
-    draws = [result.draws.to_numpy() for result in results]
-    between = np.var([each.mean(0) for each in draws], axis=0, ddof=1)
-    ess = hmean(np.concatenate(draws).var(0) / between)
+    ess = effective_size([result.draws.to_numpy() for result in results], [None] * seeds)
     r_hat = max(result.diagnostics["r_hat"] for result in results)
     return ess, np.median(seconds[1:]), r_hat  # The first call may have compiled.
 
@@ -40,8 +33,8 @@ def effective_rate(model, target, sampler, seeds):
 def cell(model, target, name, options):
     if name in RIVALS:
         posterior = gj.posterior(model, target, points=gj.SMC.points)
-        rate, seconds, settings = at_its_best(name, posterior, options.limit)
-        return f"{rate:,.1f} ({seconds:.0f} s, {settings})" if settings else f"under {rate:.0f}"
+        rate, seconds, settings = at_its_best(name, posterior, options.limit, options.seeds)
+        return f"{rate:,.1f} ({seconds:.0f} s, {settings})"
     ess, seconds, r_hat = effective_rate(model, target, SAMPLERS[name], options.seeds)
     return f"{ess / seconds:,.1f} ({seconds:.1f} s, R-hat {r_hat:.2f})"
 

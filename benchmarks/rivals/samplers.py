@@ -1,16 +1,21 @@
 """Samplers from astronomy, on guidejax's own compiled likelihood, which they call in batches.
 
-Each is asked for as many effective samples as `SMC` has particles, and is taken at its word on how
-many it has. It is stopped at a limit in CPU seconds, and is not charged for compiling.
+Each is asked for as many effective samples as `SMC` has particles, and is stopped at a limit in CPU
+seconds. It is not charged for compiling. Its own count of its samples ignores their correlation,
+so it returns its weighted draws, to be judged as guidejax's are.
 """
 
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 from scipy.special import logit
 
+from benchmarks.harness import effective_size
+
 WANTED = 2048
+SLOWEST_TRIED = 2  # Later settings get up to so many times the seconds of the quickest.
 
 
 class OutOfTime(Exception):
@@ -28,7 +33,7 @@ def in_cube(posterior):
     return log_likelihood
 
 
-def run_nautilus(posterior, limit, live, networks):
+def run_nautilus(posterior, limit, seed, live, networks):
     """With a likelihood this cheap its time goes into its networks, so it gets one or none."""
     import nautilus
 
@@ -40,15 +45,16 @@ def run_nautilus(posterior, limit, live, networks):
         n_networks=networks,
         n_batch=512,
         vectorized=True,
-        seed=0,
+        seed=seed,
     )
     start, finished = time.process_time(), False
     while not finished and time.process_time() - start < limit:
         finished = sampler.run(n_eff=WANTED, timeout=1)
-    return sampler.n_eff, time.process_time() - start, finished
+    seconds, (draws, log_weights, _) = time.process_time() - start, sampler.posterior()
+    return draws, np.exp(log_weights), seconds
 
 
-def run_pocomc(posterior, limit, active, precondition):
+def run_pocomc(posterior, limit, seed, active, precondition):
     """Its manual advises leaving the normalising flow out where the likelihood is cheap."""
     import pocomc
     from scipy.stats import uniform
@@ -68,15 +74,12 @@ def run_pocomc(posterior, limit, active, precondition):
         n_effective=2 * active,
         vectorize=True,
         precondition=precondition,
-        random_state=0,
+        random_state=seed,
     )
-    try:
+    with suppress(OutOfTime):
         sampler.run(n_total=WANTED, n_evidence=0, progress=False)
-        finished = True
-    except OutOfTime:
-        finished = False
-    weights = sampler.posterior(trim_importance_weights=False)[1]
-    return weights.sum() ** 2 / (weights**2).sum(), time.process_time() - start, finished
+    seconds = time.process_time() - start
+    return *sampler.posterior(trim_importance_weights=False)[:2], seconds
 
 
 RIVALS = {"nautilus": run_nautilus, "pocoMC": run_pocomc}
@@ -86,17 +89,14 @@ SETTINGS = {
 }
 
 
-def at_its_best(name, posterior, limit):
-    """The highest rate among the rival's settings, its seconds, and those settings.
-
-    One that never finishes is credited with all the wanted samples at the limit, which flatters it.
-    """
-    best = WANTED / limit, None, None
+def at_its_best(name, posterior, limit, seeds):
+    """The rival's highest rate of effective samples, its seconds, and the settings that gave it."""
+    trials = []
     for settings in SETTINGS[name]:
-        ess, seconds, finished = RIVALS[name](posterior, limit, *settings)
-        print(name, settings, f"{ess:.0f} in {seconds:.0f} s", finished, file=sys.stderr)
-        if finished:
-            limit = min(limit, 2 * seconds)  # A far slower setting cannot win.
-            if best[1] is None or ess / seconds > best[0]:
-                best = ess / seconds, seconds, settings
-    return best
+        runs = [RIVALS[name](posterior, limit, seed, *settings) for seed in range(seeds)]
+        draws, weights, seconds = zip(*runs, strict=True)
+        seconds = np.median(seconds)
+        trials.append((effective_size(draws, weights) / seconds, seconds, settings))
+        print(name, trials[-1], file=sys.stderr)
+        limit = min(limit, SLOWEST_TRIED * seconds)
+    return max(trials)
