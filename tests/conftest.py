@@ -88,6 +88,7 @@ def command(monkeypatch, capsys):
 
     def call(*arguments):
         monkeypatch.setattr("sys.argv", ["guidejax", *map(str, arguments)])
+        monkeypatch.setattr("guidejax.runtime.heartbeat.LINE_SECONDS", 3600)
         monkeypatch.setattr("warnings.formatwarning", warnings.formatwarning)
         with pytest.raises(SystemExit) as stop:
             run()

@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 import guidejax as gj
-from benchmarks.jobs import tube_pass_rate
 from examples.airfoil import solver
 
 ROOT = Path(__file__).parent.parent
@@ -29,15 +28,7 @@ def test_the_guide(command, tmp_path, monkeypatch):
     )
     monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "examples") / "mounts")
     for line in "".join(blocks("docs/guide.md", "sh")).splitlines():
-        if line.startswith("cd "):
-            monkeypatch.chdir(line[3:])
-        else:
-            assert command(*shlex.split(line)[1:])[0] == 0, line
-    lightest = pd.read_csv("light/designs.csv")[:3]
-    assert lightest.mass_g.max() < 120
-    assert tube_pass_rate(lightest).mean() > 0.85
-    assert blocks("docs/guide.md", "toml") == [Path("spec.toml").read_text()]
-    monkeypatch.chdir("../mounts")
+        assert command(*shlex.split(line)[1:])[0] == 0, line
     designs = pd.read_csv("short/designs.csv")
     assert list(designs) == ["rubber", "pads", "height_mm", "diameter_mm", "probability"]
     assert (

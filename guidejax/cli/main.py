@@ -5,12 +5,14 @@ import gc
 import io
 import sys
 import warnings
+from contextlib import nullcontext
 
 import typer
 
 from guidejax.cli import demo, design, fit, loop, nacre, thermal
 from guidejax.cli.cache import compile_cache
 from guidejax.errors import InputError
+from guidejax.runtime.heartbeat import heartbeat
 from guidejax.storage.inputs import separate_inputs
 
 BAD_INPUT = 2
@@ -38,8 +40,9 @@ def run() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    watched = sys.stderr.isatty()  # A terminal gets bars instead.
     try:
-        with compile_cache(), separate_inputs():
+        with compile_cache(), separate_inputs(), nullcontext() if watched else heartbeat():
             app()
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)

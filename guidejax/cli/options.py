@@ -19,6 +19,7 @@ def optional(text: str) -> Any:
 
 class Kind(StrEnum):
     auto = "auto"
+    field = "field"
     mlp = "mlp"
     gp = "gp"
     lstm = "lstm"
@@ -29,10 +30,11 @@ class Kind(StrEnum):
 
         if self is Kind.paper:
             return gj.LSTM.paper()
-        return None if self is Kind.auto else getattr(gj, self.upper())()
+        names = {"field": "NeuralField", "mlp": "MLP", "gp": "GP", "lstm": "LSTM"}
+        return None if self is Kind.auto else getattr(gj, names[self])()
 
 
-Surrogate = Annotated[Kind, typer.Option(help="auto chooses by held-out score.")]
+Surrogate = Annotated[Kind, typer.Option(help="auto tries several, and keeps the most accurate.")]
 Tolerance = Annotated[str | None, optional("A number, or a share of the peak: 10%.")]
 Crop = Annotated[
     bool, typer.Option("--crop", help="Drop what the target asks beyond the curves' grid.")

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from guidejax.errors import InputError, require_count
+from guidejax.gaussian.points import EDGE_MARGIN
 from guidejax.inverse.likelihood.joint import Likelihood
 from guidejax.problem.chart import Chart
 from guidejax.problem.draws import draw_positions
 from guidejax.sampling.base import Density, Point
+from guidejax.sampling.coordinates import from_cube
 
 
 class Assessment(NamedTuple):
@@ -96,11 +98,11 @@ class Posterior(Density):
 
     @property
     def discrete(self) -> np.ndarray:
-        return np.array(self.chart.discrete or [False])
+        return self.chart.discrete_mask
 
     @property
     def stepped(self) -> np.ndarray:
-        return np.array(self.chart.stepped or [False])
+        return self.chart.stepped_mask
 
     def _offsets(self, x: Float[Array, " d"]) -> Float[Array, " d"]:
         if jnp.shape(x) != (shape := self.chart.region.origin.shape):
@@ -118,4 +120,4 @@ def _to_cube(position: Float[Array, "*n"]) -> Float[Array, "*n"]:
 
 def to_free(cube: Float[np.ndarray, "n free"]) -> Float[np.ndarray, "n free"]:
     """The inverse of the sigmoid, on the host. A face of the cube gives a large, finite number."""
-    return logit(np.clip(cube, 1e-7, 1 - 1e-7))
+    return from_cube(np.clip(cube, EDGE_MARGIN, 1 - EDGE_MARGIN))

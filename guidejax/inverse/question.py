@@ -108,7 +108,7 @@ def probability(model: Model, target: Target | Spec, designs: Any) -> Float[np.n
     require_model(model)
     checklist = Checklist(as_spec(target), model.space, model.layout)
     space = checklist.design_space
-    offsets = space.vectors(designs) - space.origin
+    offsets = space.offsets(designs)
     return np.exp(assemble(model, checklist, space, POINTS).score_all(offsets).whole.astype(float))
 
 

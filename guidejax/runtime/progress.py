@@ -1,19 +1,18 @@
 """Progress on standard error: a bar on a terminal or in a notebook, and else a line at times."""
 
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from threading import Event, Lock, Thread
+from contextlib import AbstractContextManager, contextmanager
+from threading import Lock
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 from guidejax.runtime.compiling import tracing
+from guidejax.runtime.heartbeat import every, heartbeat
 
 BLANK = {"text/plain": ""}
 REDRAW_SECONDS = 0.5
-LINE_SECONDS = 30.0  # Often enough to show life in a log, and too seldom for quick work to print.
 
 _on_screen = Lock()
 
@@ -48,7 +47,7 @@ def _in_notebook(bar: Progress) -> Iterator[None]:
 
     output = display(BLANK, raw=True, display_id=True)
     try:
-        with _every(REDRAW_SECONDS, lambda: output.update(bar)):
+        with every(REDRAW_SECONDS, lambda: output.update(bar)):
             yield
     finally:
         output.update(BLANK, raw=True)
@@ -57,26 +56,7 @@ def _in_notebook(bar: Progress) -> Iterator[None]:
 def _in_log(bar: Progress) -> AbstractContextManager[None]:
     (task,) = bar.tasks
 
-    def print_line() -> None:
-        done = f"{task.percentage:.0f}% done" if task.total and task.completed else "still working"
-        with suppress(OSError):  # A reader that has gone must not disturb the work.
-            print(f"{task.description}: {done} after {task.elapsed:.0f} s", file=sys.stderr)
+    def activity() -> str:
+        return task.description + (f": {task.percentage:.0f}% done." if task.total else ".")
 
-    return _every(LINE_SECONDS, print_line)
-
-
-@contextmanager
-def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
-    """Repeat the action on another thread, for as long as the block lasts."""
-    ended = Event()
-
-    def repeat() -> None:
-        while not ended.wait(seconds):
-            action()
-
-    (thread := Thread(target=repeat, daemon=True)).start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    return heartbeat(activity)

@@ -1,5 +1,6 @@
 import time
 
+from guidejax.runtime.heartbeat import heartbeat
 from guidejax.runtime.progress import progress
 
 
@@ -7,11 +8,11 @@ def test_long_work_prints_lines_to_a_pipe_and_quick_work_none(capsys, monkeypatc
     with progress("Quick", 2) as advance:
         advance(1)
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr("guidejax.runtime.progress.LINE_SECONDS", 0.01)
+    monkeypatch.setattr("guidejax.runtime.heartbeat.LINE_SECONDS", 0.01)
     printed = ""
-    with progress("Training", 4) as advance, progress("Inner", None):
+    with heartbeat(), progress("Training", 4) as advance, progress("Inner", None):
         advance(1)
-        while "Training: 25% done after" not in printed:
+        while " s. Training: 25% done." not in printed:
             time.sleep(0.01)
             printed += capsys.readouterr().err
     assert "Inner" not in printed
