@@ -35,6 +35,8 @@ def test_the_guide(command, tmp_path, monkeypatch):
         len(designs.query("pads * diameter_mm < 200 and height_mm <= 18 and probability > 0.5"))
         == 20
     )
+    Path("spec.toml").write_text(*blocks("README.md", "toml"))
+    assert gj.read_spec("spec.toml").describe() == gj.read_spec("../tube/spec.toml").describe()
     for page in ("docs/guide.md", "README.md"):
         exec(blocks(page, "python")[0], names := {})
         assert names["result"].found
