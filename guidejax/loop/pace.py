@@ -112,9 +112,7 @@ class Pace:
         if not self._overlaps():
             return False
         new_runs = len(self.campaign.runs) - self.runs_at_planning
-        if self.planner.training is None:
-            return new_runs >= self.batch
-        return new_runs >= EARLY_REFIT * self.batch and not self._would_plan_in_vain()
+        return new_runs >= (1 if self.planner.training is None else EARLY_REFIT) * self.batch
 
     @property
     def _is_growing(self) -> bool:
@@ -153,7 +151,8 @@ class Pace:
         """
         if not self._may_overlap:
             return False
-        is_quick = self.planning_seconds <= self._seconds_for(self.batch + self.slots)
+        runs_meanwhile = (1 - EARLY_REFIT) * self.batch + self.slots
+        is_quick = self.planning_seconds <= self._seconds_for(runs_meanwhile)
         return (is_quick and not self._is_growing) or self._runs_freely()
 
     def _runs_freely(self) -> bool:
@@ -165,12 +164,5 @@ class Pace:
             self._judged_runs = ended
         return self._share_passed >= MOSTLY_PASS
 
-    def _would_plan_in_vain(self) -> bool:
-        """Whether the last run would be handed out before a new stock is ready."""
-        left = self.runs_left
-        return (
-            left <= self.planner.runs_in_stock and self._seconds_for(left) < self.planning_seconds
-        )
-
-    def _seconds_for(self, runs: int) -> float:
+    def _seconds_for(self, runs: float) -> float:
         return runs * self.runner.seconds_a_run / self.slots

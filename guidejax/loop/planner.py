@@ -11,13 +11,16 @@ from jaxtyping import Float
 from guidejax.loop.campaign import Campaign
 from guidejax.loop.filling import fill_space
 from guidejax.loop.job import can_learn
-from guidejax.loop.proposal import Batch, next_batch
+from guidejax.loop.proposal import Batch, Positions, next_batch
 from guidejax.loop.runs import Request, Run
 from guidejax.model.fitting import Training, train
 from guidejax.problem.dataset import Dataset
 from guidejax.surrogates.gp import GP
 
 GOOD_ENOUGH = 0.9  # If this share of a model's runs meet the spec, a refit has little to gain.
+# Idle workers start on a quick first model if its designs are this probable, on average. A slower
+# model could gain only a few runs by the time that the first results judge this one.
+WORTH_STARTING = 0.8
 
 
 class Order(NamedTuple):
@@ -46,11 +49,8 @@ class Planner:
         self._rows: dict[int, int] = {}  # By the number of a run.
         self._fitted_numbers: set[int] = set()
         self._is_provisional = False
+        self._leads: Positions | None = None
         self._stocked_at = 0  # The number of the last run that the stock's search knew of.
-
-    @property
-    def runs_in_stock(self) -> int:
-        return len(self.stock) * self.job.runs_a_design
 
     @property
     def runs_of_next_design(self) -> int:
@@ -100,14 +100,14 @@ class Planner:
         self._fitted_numbers, self.fitted_size = set(self._rows), len(data)
 
     def try_quick_start(self, n: int) -> bool:
-        """Stock `n` designs from a provisional first model, if it expects to be good enough."""
+        """Stock `n` designs from a provisional first model, if it expects most of them to pass."""
         if self.job.surrogate is not None or not self._needs_only_to_pass:
             return False
         self.refit(provisional=True)
         if self.training is None:
             return False
         batch, asked = self._search(n)
-        if len(batch.vectors) and batch.probability.mean() >= GOOD_ENOUGH:
+        if len(batch.vectors) and batch.probability.mean() >= WORTH_STARTING:
             self._replace_stock(batch, asked)
             return True
         self.training = None
@@ -167,7 +167,9 @@ class Planner:
         if self.training is None or data is None:
             return self._filling(n, np.vstack([job.split(ended)[0], running]), asked), asked
         rng = np.random.default_rng([job.seed, asked])
-        return next_batch(self.training.model, data, job, n, rng, running), asked
+        batch = next_batch(self.training.model, data, job, n, rng, running, self._leads)
+        self._leads = batch.leads
+        return batch, asked
 
     def _replace_stock(self, batch: Batch, asked: int) -> None:
         claims = [None if np.isnan(claim) else claim for claim in batch.probability.tolist()]

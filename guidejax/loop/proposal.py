@@ -25,7 +25,9 @@ MAX_BATCH = 2_000
 MAX_PASSES = 3
 WORTH_A_PASS = 0.7  # The new slack must be under this share of the old.
 AIM_DESIGNS = 512  # The best so many are scored at each slack that is tried.
-KEPT_STARTS = 16  # The search's best designs join the draws, in case those lost a narrow region.
+# The sampler may lose a narrow region. So this many of the best designs join its draws: from the
+# search for the support, and from the batch before.
+LEADS = 16
 # Where the probable designs run out, so many are drawn anywhere for each that is wanted or run.
 FALLBACK_DRAWS, MAX_FALLBACK_DRAWS = 30, 200_000
 # With an objective, half of the runs test how far it can go, and need only this probability.
@@ -34,14 +36,22 @@ RISKY_PROBABILITY = 0.5
 EXPLORING_SHARE = 1 / 6
 
 Designs = Float[np.ndarray, "n designed"]
+Positions = Float[np.ndarray, "n free"]  # Designs in the sampler's coordinates.
 
 
 class Batch(NamedTuple):
-    """Designs to run, the probability that their runs meet the spec, and the slack of their aim."""
+    """Designs to run.
+
+    Attributes:
+        probability: That all of a design's runs meet the spec.
+        slack: That of their `Aim`.
+        leads: The likeliest designs that were seen, for the next batch's search.
+    """
 
     vectors: Designs
     probability: Float[np.ndarray, " n"]
     slack: float
+    leads: Positions | None = None
 
 
 class Known(NamedTuple):
@@ -55,11 +65,18 @@ class Known(NamedTuple):
 
 
 def next_batch(
-    model: Model, data: Dataset, job: Job, n: int, rng: np.random.Generator, running: Designs
+    model: Model,
+    data: Dataset,
+    job: Job,
+    n: int,
+    rng: np.random.Generator,
+    running: Designs,
+    leads: Positions | None = None,
 ) -> Batch:
     """Up to `n` designs, the most valuable first, away from those that are still `running`."""
     question = Question.of(model, job.spec, job.space, SMC.points)
-    aim, candidates = _aim_and_sample(Aim(question.without_scatter), n, rng)
+    aim, candidates = _aim_and_sample(Aim(question.without_scatter), n, leads, rng)
+    leads = _likeliest(candidates, LEADS)
     known = _known(question, data, job, aim.slack).avoiding(running)
     chosen = running[:0]
     if question.objectives is not None and aim.slack == 0:
@@ -69,7 +86,7 @@ def next_batch(
     if (rest := n - len(chosen)) > 0:
         others = _spread(question, aim, candidates, known.avoiding(chosen), rest, rng)
         chosen = np.vstack([chosen, others])
-    return Batch(chosen, aim.exact.assess(chosen).probability, aim.slack)
+    return Batch(chosen, aim.exact.assess(chosen).probability, aim.slack, leads)
 
 
 def _known(question: Question, data: Dataset, job: Job, slack: float) -> Known:
@@ -83,23 +100,30 @@ def _known(question: Question, data: Dataset, job: Job, slack: float) -> Known:
     return Known(designs[combination >= 0], designs[hits]).avoiding(failed)
 
 
-def _aim_and_sample(aim: Aim, n: int, rng: np.random.Generator) -> tuple[Aim, Point]:
+def _aim_and_sample(
+    aim: Aim, n: int, earlier_leads: Positions | None, rng: np.random.Generator
+) -> tuple[Aim, Point]:
     """The aim, and allowed designs that are probable under it."""
     searched, _ = find_support(aim.exact, PSO(polish=0), np.log(PLAUSIBLE), rng)
     closer = aim.within_reach(searched.position[: 2 * AIM_DESIGNS])
+    leads = searched.position[:LEADS]
+    if earlier_leads is not None:
+        leads = np.vstack([leads, earlier_leads])
     for _ in range(MAX_PASSES):
         aim, posterior = closer, closer.posterior
         draws = np.vstack(SMC().sample(posterior, chain_starts(searched), next_key(rng)).positions)
         candidates = posterior.points(draws[posterior.allows(draws)])
-        candidates = candidates.join(posterior.points(searched.position[:KEPT_STARTS]))
+        candidates = candidates.join(posterior.points(leads))
         candidates, _ = probable_points(posterior, candidates, n, 0, rng)
         candidates = candidates.take(posterior.allows(candidates.position))
-        closer = aim.within_reach(
-            candidates.position[np.argsort(-candidates.log_likelihood)[:AIM_DESIGNS]]
-        )
+        closer = aim.within_reach(_likeliest(candidates, AIM_DESIGNS))
         if closer.slack >= WORTH_A_PASS * aim.slack:
             break
     return aim, candidates
+
+
+def _likeliest(candidates: Point, most: int) -> Positions:
+    return candidates.position[np.argsort(-candidates.log_likelihood)[:most]]
 
 
 def _near_the_optimum(

@@ -18,7 +18,7 @@ def blind(monkeypatch, model):
         seen.during_fit()
         return training
 
-    def next_batch(model, data, job, n, rng, running):
+    def next_batch(model, data, job, n, rng, running, leads):
         seen.running.append(running)
         space = job.design_space
         return Batch(space.vectors(space.sample(n, int(rng.integers(2**31)))), np.full(n, 0.5), 0)

@@ -68,7 +68,7 @@ def simulated(monkeypatch, runs, target):
             training._replace = lambda **_: training
             return training
 
-        def next_batch(model, data, job, n, rng, running):
+        def next_batch(model, data, job, n, rng, running, leads):
             designs = np.column_stack([np.full(n, model.learnt), -np.ones(n), rng.random(n)])
             return Batch(designs, np.full(n, float(model.learnt == LESSONS)), 0)
 
@@ -101,7 +101,7 @@ def simulated(monkeypatch, runs, target):
     return run
 
 
-@pytest.mark.parametrize("seconds", [5, 400])
+@pytest.mark.parametrize("seconds", [5, 15, 400])
 @pytest.mark.parametrize("from_nothing", [True, False])
 def test_however_slow_the_fits_are_workers_that_overlap_them_waste_no_runs(
     simulated, runs, from_nothing, seconds

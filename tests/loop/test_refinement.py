@@ -1,11 +1,14 @@
 """The whole loop, with its model."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
 
 import guidejax as gj
+from guidejax.loop import proposal
 from guidejax.loop.job import Job
 from guidejax.loop.proposal import next_batch
 from guidejax.model.fitting import train
@@ -75,6 +78,25 @@ def test_failed_runs_are_steered_away_from(runs, model, target):
         part.designs, part.responses, runs.grid, space=runs.space, failed=runs.designs[broken]
     )
     assert (batch(train(part, gj.GP(), 0).with_failures(data).model, data)[:, 2] > 1.08).sum() == 0
+
+
+@pytest.mark.slow
+def test_a_region_that_the_sampler_loses_is_recovered_from_the_batch_before(
+    runs, model, target, simulate, monkeypatch
+):
+    def batch(leads):
+        job = Job.of(runs, target)
+        return next_batch(model, runs, job, 12, np.random.default_rng(0), NONE, leads)
+
+    leads = batch(None).leads
+    corner = np.random.default_rng(0).normal(5, 0.1, (512, 3)).astype(np.float32)
+    monkeypatch.setattr(proposal, "find_support", lambda aim, *_: (aim.points(corner), None))
+    monkeypatch.setattr(proposal.SMC, "sample", lambda *_: SimpleNamespace(positions=[corner]))
+    monkeypatch.setattr(proposal.Aim, "within_reach", lambda aim, _: aim)
+    # On so easy a problem, a climb from the corner would find the region too.
+    monkeypatch.setattr(proposal, "probable_points", lambda _, points, *__: (points, 0))
+    lost, recovered = (target.contains(simulate(batch(each).vectors)) for each in (None, leads))
+    assert (lost.sum(), recovered.sum() >= 10) == (0, True)
 
 
 @pytest.mark.slow

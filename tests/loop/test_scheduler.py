@@ -87,7 +87,10 @@ def test_runs_go_on_during_a_refit_but_one_model_gets_only_half_of_the_budget(
     assert (len(result.data), (result.history["round"] == 1).sum()) == (140, 10)
 
 
-def test_quick_runs_wait_for_each_refit_and_slow_ones_do_not(runs, target, simulate, monkeypatch):
+def test_quick_runs_wait_for_each_refit_and_slow_ones_do_not(runs, target, monkeypatch):
+    def simulate(_):
+        return target.curve  # The workers would not run ahead of a model whose designs miss.
+
     def rounds(workers):
         with ThreadPoolExecutor(workers) as pool:
             result = gj.refine(
