@@ -1,13 +1,18 @@
 """`guidejax demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from guidejax.cli import options as shared
 from guidejax.storage.destinations import Inputs, check_folder
 from guidejax.storage.earlier import DESIGN_FILES
+
+if TYPE_CHECKING:
+    from guidejax.problem.target import Target
+
+FILE_TOLERANCE = "10%"  # Of the curve's peak, as in the paper.
 
 
 def demo(
@@ -31,27 +36,33 @@ def demo(
     from guidejax.report.design import save_result
     from guidejax.report.nacre import nacre_check
 
-    named = nacre.paper_targets()
-    if target == "unseen":
-        wanted = nacre.unseen_targets(1, seed)[0]
-    elif target in named:
-        wanted = named[target]
-    elif Path(target).exists():
-        wanted = gj.read_target(target, "10%")
-    else:
-        raise gj.InputError(f"--target is unseen, {', '.join(named)} or a file, not {target!r}.")
-    typer.echo(f"Target: stress in MPa against strain in %, {wanted.describe()}.")
-    result = gj.design(nacre.model(), wanted, n, extrapolate=target in named, seed=seed)
+    wanted, is_beyond_data = _target(target, seed)
+    typer.echo(f"The curve is stress in MPa against strain, x, in %. Target: {wanted.describe()}.")
+    result = gj.design(nacre.model(), wanted, n, extrapolate=is_beyond_data, seed=seed)
     typer.echo(result.message)
-    check = None
+    check = nacre_check(nacre.analyse(result.designs))  # With no designs, it still names the axes.
     if result.found:
-        check = nacre_check(nacre.analyse(result.designs))
-        feasible = wanted.contains(check.curves, nacre.STRAIN)
+        works = wanted.contains(check.curves, nacre.STRAIN)
         typer.echo(
-            f"Claimed: {result.probability.mean():.1%} on average. "
-            f"By simulation: {feasible.mean():.1%} ({feasible.sum()} of {len(feasible)})."
+            f"The model expected {result.probability.mean():.0%} of them to work. In the "
+            f"simulator, {works.mean():.0%} do ({works.sum()} of {len(works)})."
         )
     save_result(result, output, overwrite=force, check=check)
     typer.echo(f"Wrote {output / 'report.html'}, with the tables beside it.")
     if not result.found:
         raise typer.Exit(shared.OUT_OF_REACH)
+
+
+def _target(name: str, seed: int) -> tuple["Target", bool]:
+    """The target that --target names, and whether it lies beyond the model's training runs."""
+    import guidejax as gj
+    from guidejax import nacre
+
+    if name == "unseen":
+        return nacre.unseen_targets(1, seed)[0], False
+    of_paper = nacre.paper_targets()
+    if name in of_paper:
+        return of_paper[name], True
+    if Path(name).exists():
+        return gj.read_target(name, FILE_TOLERANCE), False
+    raise gj.InputError(f"--target is unseen, {', '.join(of_paper)} or a file, not {name!r}.")

@@ -18,6 +18,10 @@ Output = Annotated[
     Path, typer.Option("--output", "-o", help="The CSV file to write: parameters, then stresses.")
 ]
 _GRID = "stress in MPa at 100 strains from 0 to 4%"
+_PROPERTIES = (
+    "modulus in GPa, strength and toughness in MPa, failure strain in %, and the interface's "
+    "fracture energies in J/m²"
+)
 
 
 @app.command()
@@ -34,13 +38,16 @@ def dataset(
 
     runs = nacre.dataset(n, seed)
     write_table(runs.to_pandas(), output)
+    typer.echo("Stresses are in MPa and openings in nm; _n is for opening and _s for sliding.")
     typer.echo("\n".join(runs.space.describe()))
     typer.echo(f"Wrote {len(runs):,} runs to {output}: {_GRID}.")
 
 
 @app.command()
 def simulate(
-    designs: Annotated[Path, typer.Argument(help="A table with the ten parameters, by name.")],
+    designs: Annotated[
+        Path, typer.Argument(help="A table with the ten parameters by name, in MPa and nm.")
+    ],
     output: Output,
     properties: Annotated[
         Path | None, typer.Option(help="Also write modulus, strength and the like to this CSV.")
@@ -76,10 +83,11 @@ def simulate(
 
     tables = {output: runs.designs.join(curve_table(runs.curves, nacre.STRAIN))}
     write_tables(tables | ({properties: runs.to_pandas()} if properties else {}))
-    typer.echo(f"{len(laws):,} laws on {runs.specimen}; {runs.converged.sum():,} converged.")
+    typer.echo(f"The specimen has {runs.specimen.describe()}.")
+    typer.echo(f"{runs.converged.sum():,} of {len(laws):,} runs converged.")
     typer.echo(f"Wrote {output}: {_GRID}.")
     if properties:
-        typer.echo(f"Wrote {properties}.")
+        typer.echo(f"Wrote {properties}: {_PROPERTIES}.")
 
 
 @app.command()

@@ -14,7 +14,10 @@ STRAIN = np.linspace(0, 4, 100)
 """The applied strains, in %, at which every curve is given."""
 STRAIN.flags.writeable = False
 
+# The paper's band leaves free the strains within this share of the failure strain, since the drop
+# is so steep that the smallest shift of it would leave any band.
 FRACTURE_WINDOW = 0.13
+GPA_IN_MPA_PER_PERCENT = 10  # A modulus of 1 GPa adds 10 MPa for each 1% of strain.
 
 
 def properties(curves: ArrayLike) -> pd.DataFrame:
@@ -27,10 +30,11 @@ def properties(curves: ArrayLike) -> pd.DataFrame:
     """
     stress = _on_grid(curves)
     strength = stress.max(1)
-    fallen = (stress < strength[:, None] / 2) & (stress.argmax(1)[:, None] < np.arange(len(STRAIN)))
+    is_past_peak = np.arange(len(STRAIN)) > stress.argmax(1)[:, None]
+    fallen = is_past_peak & (stress < strength[:, None] / 2)
     return pd.DataFrame(
         {
-            "modulus": (stress[:, 1] - stress[:, 0]) / STRAIN[1] / 10,
+            "modulus": (stress[:, 1] - stress[:, 0]) / STRAIN[1] / GPA_IN_MPA_PER_PERCENT,
             "strength": strength,
             "toughness": np.trapezoid(stress, STRAIN / 100),
             "failure_strain": np.where(

@@ -1,7 +1,8 @@
 """A specimen as arrays: a quadratic displacement field a grain, three Gauss points an interface.
 
-A grain's displacement is a rigid lift, which follows the applied strain, plus twelve modes.
-Lengths are in µm, displacements in nm, strain in % and energies in MPa·% (per unit volume).
+A grain's displacement is a rigid lift, which follows the applied strain, plus twelve modes of
+deformation. Lengths are in µm, displacements in nm, strain in % and energies in MPa·% (per unit
+volume).
 """
 
 from typing import NamedTuple
@@ -13,9 +14,10 @@ from scipy.linalg import eigh
 
 from guidejax.nacre.specimen import Specimen, triangle_areas
 
-GRAIN_MODULUS = 100_000.0
+GRAIN_MODULUS = 100_000.0  # MPa.
 POISSON_RATIO = 0.28
-MODES = 12
+MONOMIALS = 6  # 1, x, x², y, xy and y². The first three are those that move a gripped edge.
+MODES = 2 * MONOMIALS
 GAUSS_POINTS = 3
 
 _NM_PER_UM = 1e3
@@ -66,50 +68,34 @@ class Mesh(NamedTuple):
         return jnp.matmul(self.loads, gathered, precision="highest") + self.stiffness * displacement
 
 
+class _Quadrature(NamedTuple):
+    """Each interface's axes (normal, tangent), its Gauss points and their weights."""
+
+    frames: Float[np.ndarray, "interfaces 2 2"]
+    points: Float[np.ndarray, "interfaces points 2"]
+    weights: Float[np.ndarray, "interfaces points"]
+
+
 def discretise(specimen: Specimen) -> Mesh:
     """Build the mesh, in single precision."""
-    height, volume = specimen.size[1], specimen.size.prod()
-    per_volume = 100 / (_NM_PER_UM * volume)
-    start, end = specimen.vertices[specimen.interfaces.T]
-    lengths = np.linalg.norm(end - start, axis=1)
-    tangents = (end - start) / lengths[:, None]
-    frames = np.stack([tangents[:, ::-1] * (1, -1), tangents], axis=1)
-    nodes, weights = np.polynomial.legendre.leggauss(GAUSS_POINTS)
-    points = start[:, None] + (nodes[:, None] + 1) / 2 * (end - start)[:, None]
-    weights = per_volume * lengths[:, None] * weights / 2
-
-    # A gripped grain is expanded about its grip, where dropping 1, x and x² holds it exactly.
-    anchors = specimen.centroids
-    anchors[specimen.on_bottom, 1] = specimen.origin[1]
-    anchors[specimen.on_top, 1] = specimen.origin[1] + height
-    rise = np.diff(anchors[specimen.neighbours, 1]) * _NM_PER_UM / 100
-
+    quadrature, anchors = _quadrature(specimen), _anchors(specimen)
     count, most_sides = len(anchors), np.bincount(specimen.neighbours.ravel()).max()
+    # A mode that a grip holds keeps these values, so it has a mass and never moves.
     stiffness, contact = np.ones((count, MODES)), np.zeros((count, MODES))
     shapes = np.zeros((count, most_sides, 2, GAUSS_POINTS, MODES))
-    sides, faces = np.zeros((count, most_sides), int), np.zeros((2, len(lengths)), int)
-    for grain, corners in enumerate(specimen.grains):
-        own, hand = np.nonzero(specimen.neighbours == grain)
+    sides, faces = np.zeros((count, most_sides), int), np.zeros((2, len(quadrature.points)), int)
+    for grain, anchor in enumerate(anchors):
+        own, hand = np.nonzero(specimen.neighbours == grain)  # Left is 0, and right is 1.
         sides[grain, : len(own)] = own
         faces[hand, own] = grain * most_sides + np.arange(len(own))
+        around = _Quadrature(*(values[own] for values in quadrature))
+        own_stiffness, own_contact, own_shapes = _modes(specimen, grain, anchor, around, hand)
+        free = slice(len(own_stiffness))
+        stiffness[grain, free], contact[grain, free] = own_stiffness, own_contact
+        shapes[grain, : len(own), ..., free] = own_shapes
 
-        outline = specimen.vertices[corners] - anchors[grain]
-        scale = np.abs(outline).max(0)
-        values = _monomials((points[own] - anchors[grain]) / scale)
-        basis = np.einsum("s,scx,spm->scpxm", 2.0 * hand - 1, frames[own], values)
-        gripped = specimen.on_bottom[grain] or specimen.on_top[grain]
-        free = np.flatnonzero(np.tile(np.arange(6) >= (3 if gripped else 0), 2))
-        basis = basis.reshape(len(own), 2, GAUSS_POINTS, MODES)[..., free]
-        elastic = per_volume * _elastic_stiffness(outline, scale)[np.ix_(free, free)]
-        gram = np.einsum("sp,scpi,scpj->ij", weights[own], basis, basis)
-
-        # Either matrix alone can be singular; their sum cannot.
-        balance = np.trace(elastic) / np.trace(gram)
-        shares, modes = eigh(elastic, elastic + balance * gram)
-        stiffness[grain, : len(free)] = shares.clip(0, 1)
-        contact[grain, : len(free)] = (1 - shares.clip(0, 1)) / balance
-        shapes[grain, : len(own), ..., : len(free)] = basis @ modes
-
+    frames, _, weights = quadrature
+    rise = np.diff(anchors[specimen.neighbours, 1]) * _NM_PER_UM / 100
     arrays = (
         stiffness[..., None],
         contact[..., None],
@@ -123,7 +109,62 @@ def discretise(specimen: Specimen) -> Mesh:
     return Mesh._make(jnp.asarray(a, np.float32 if a.dtype == float else np.int32) for a in arrays)
 
 
+def _per_volume(specimen: Specimen) -> float:
+    """The factor that turns an energy into MPa·% for the whole specimen."""
+    return 100 / (_NM_PER_UM * specimen.size.prod())
+
+
+def _quadrature(specimen: Specimen) -> _Quadrature:
+    start, end = specimen.vertices[specimen.interfaces.T]
+    lengths = np.linalg.norm(end - start, axis=1)
+    tangents = (end - start) / lengths[:, None]
+    frames = np.stack([tangents[:, ::-1] * (1, -1), tangents], axis=1)
+    nodes, weights = np.polynomial.legendre.leggauss(GAUSS_POINTS)
+    points = start[:, None] + (nodes[:, None] + 1) / 2 * (end - start)[:, None]
+    return _Quadrature(frames, points, _per_volume(specimen) * lengths[:, None] * weights / 2)
+
+
+def _anchors(specimen: Specimen) -> Float[np.ndarray, "grains 2"]:
+    """The origin of each grain's polynomials: its centroid, or for a gripped grain the grip.
+
+    Dropping 1, x and x² then holds a gripped edge exactly.
+    """
+    anchors = specimen.centroids
+    anchors[specimen.on_bottom, 1] = specimen.origin[1]
+    anchors[specimen.on_top, 1] = specimen.origin[1] + specimen.size[1]
+    return anchors
+
+
+def _modes(
+    specimen: Specimen,
+    grain: int,
+    anchor: Float[np.ndarray, " 2"],
+    around: _Quadrature,
+    hand: Int[np.ndarray, " sides"],
+) -> tuple[np.ndarray, np.ndarray, Float[np.ndarray, "sides 2 points free"]]:
+    """One grain's `stiffness`, `contact` and `shapes`, for the modes that no grip holds.
+
+    The modes are the generalised eigenvectors of the elastic and the contact stiffness, so that
+    both are diagonal.
+    """
+    outline = specimen.vertices[specimen.grains[grain]] - anchor
+    scale = np.abs(outline).max(0)
+    values = _monomials((around.points - anchor) / scale)
+    basis = np.einsum("s,scx,spm->scpxm", 2.0 * hand - 1, around.frames, values)
+    is_gripped = specimen.on_bottom[grain] or specimen.on_top[grain]
+    free = np.flatnonzero(np.tile(np.arange(MONOMIALS) >= (3 if is_gripped else 0), 2))
+    basis = basis.reshape(len(hand), 2, GAUSS_POINTS, MODES)[..., free]
+    elastic = _per_volume(specimen) * _elastic_stiffness(outline, scale)[np.ix_(free, free)]
+    contact = np.einsum("sp,scpi,scpj->ij", around.weights, basis, basis)
+    # Either matrix alone can be singular; their sum cannot.
+    balance = np.trace(elastic) / np.trace(contact)
+    elastic_shares, modes = eigh(elastic, elastic + balance * contact)
+    elastic_shares = elastic_shares.clip(0, 1)
+    return elastic_shares, (1 - elastic_shares) / balance, basis @ modes
+
+
 def _rows(array: Array, indices: Int[Array, "..."]) -> Array:
+    """`array[indices]`, without the checks of bounds that would slow every step."""
     return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

@@ -20,6 +20,8 @@ _RANGES = {
 }
 # Beyond these, products of parameters leave the range of single precision.
 _SMALLEST, _LARGEST = 1e-9, 1e6
+# This forgives a design on a slope constraint that was rounded for a file.
+_SLOPE_MARGIN = 1e-4
 
 
 def space() -> Space:
@@ -38,6 +40,12 @@ def checked(designs: Any) -> pd.DataFrame:
     table = space().table(designs)
     if len(table) > MOST_DESIGNS:
         raise InputError(f"{len(table):,} designs are too many. The limit is {MOST_DESIGNS:,}.")
+    _check_sizes(table)
+    _check_slopes(table)
+    return table
+
+
+def _check_sizes(table: pd.DataFrame) -> None:
     for name, values in table.items():
         # A flat plateau is a law like any other.
         least = 0 if str(name).startswith("hardening_stress") else _SMALLEST
@@ -46,14 +54,15 @@ def checked(designs: Any) -> pd.DataFrame:
                 f"Row {row} (counting from 0) has {name} = {values[row]:g}. It must be from "
                 f"{least:g} to {_LARGEST:g}, with stresses in MPa and openings in nm."
             )
+
+
+def _check_slopes(table: pd.DataFrame) -> None:
     for mode in _MODES:
         elastic = table[f"yield_stress_{mode}"] / table[f"yield_opening_{mode}"]
         hardening = table[f"hardening_stress_{mode}"] / table[f"hardening_opening_{mode}"]
-        # The margin forgives a design on the constraint that was rounded for a file.
-        for row in np.flatnonzero(hardening > elastic * (1 + 1e-4))[:1]:
+        for row in np.flatnonzero(hardening > elastic * (1 + _SLOPE_MARGIN))[:1]:
             raise InputError(
                 f"Row {row} (counting from 0) hardens at {hardening[row]:g} MPa/nm, more steeply "
                 f"than its elastic slope of {elastic[row]:g}, which needs negative damage. Keep "
                 f"{space().constraints[_MODES.index(mode)]}."
             )
-    return table

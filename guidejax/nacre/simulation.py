@@ -18,6 +18,8 @@ from guidejax.nacre.solver import MAX_STEPS, solve
 from guidejax.nacre.specimen import Specimen
 from guidejax.problem.dataset import Dataset
 
+MOST_NAMED_ROWS = 50  # In a warning.
+
 _mesh = lru_cache(maxsize=4)(discretise)
 
 
@@ -106,7 +108,7 @@ def analyse(
         warnings.warn(_unconverged(solution.converged, max_steps), ConvergenceWarning, stacklevel=2)
 
     normal, shear = Law.of(parameters.T)
-    softened = np.minimum(normal.peak_integrity, shear.peak_integrity) / 2
+    cracked_integrity = np.minimum(normal.peak_integrity, shear.peak_integrity) / 2
     return Analysis(
         designs=table,
         specimen=specimen,
@@ -114,7 +116,7 @@ def analyse(
         converged=solution.converged,
         steps=solution.steps,
         damage=np.clip(1 - solution.integrity, 0, 1),
-        cracked=solution.integrity < softened[:, None],
+        cracked=solution.integrity < cracked_integrity[:, None],
         mode_ratio=solution.mode_ratio,
         normal_energy=np.asarray(normal.energy),
         shear_energy=np.asarray(shear.energy),
@@ -134,7 +136,7 @@ def dataset(n: int, seed: int = 0) -> Dataset:
 
 def _unconverged(converged: Bool[np.ndarray, " n"], max_steps: int) -> str:
     rows = np.flatnonzero(~converged)
-    named = ", ".join(map(str, rows[:50])) + (", ..." if len(rows) > 50 else "")
+    named = ", ".join(map(str, rows[:MOST_NAMED_ROWS])) + ", ..." * (len(rows) > MOST_NAMED_ROWS)
     return (
         f"{len(rows)} of {len(converged)} runs did not converge within {max_steps:,} steps, and "
         f"their results are NaN: row(s) {named} (counting from 0). Very stiff interfaces take "

@@ -21,6 +21,7 @@ _CHUNK, _FEW = 32, 3
 _SLOW_STEPS = 20_000
 # Bounds the runs in progress, each of which holds some 130 bytes a grain.
 _GRAINS_AT_ONCE = 144 * 1024
+_FEWEST_CHUNKS = 2  # However large the specimen, so that two cores have work.
 # An accelerator takes up to so many rounds for each trip to the host. Most runs then need one trip.
 _ROUNDS_A_TRIP = 100
 
@@ -40,45 +41,62 @@ def solve(
 ) -> Solution:
     """Pull one specimen for each law. After each round, waiting laws replace those that ended."""
     count, parameters = len(parameters), parameters.astype(np.float32)
-    solution = Solution(
+    solution = _unknown_solution(count, mesh)
+    capacity = _CHUNK * max(_GRAINS_AT_ONCE // (len(mesh.sides) * _CHUNK), _FEWEST_CHUNKS)
+    waiting = _stiffest_first(parameters)
+    running, state = waiting[:0], at_rest(mesh, 0)
+    with progress("Simulating nacre", count) as count_done:
+        while len(running) or len(waiting):
+            joining, waiting = np.split(waiting, [capacity - len(running)])
+            if len(joining):
+                running = np.concatenate([running, joining])
+                pairs = zip(state, at_rest(mesh, len(joining)), strict=True)
+                state = State._make(map(np.concatenate, pairs))
+            are_few_and_slow = len(running) <= _FEW and state.steps.min() >= _SLOW_STEPS
+            state = batch_map(
+                _many_rounds if on_accelerator() else advance,
+                (parameters[running], state),
+                mesh,
+                np.asarray(refinement, np.float32),
+                chunk=1 if count <= _FEW or are_few_and_slow else _CHUNK,
+                vectorised=True,
+            )
+            ended = _store_ended(solution, running, state, mesh, max_steps)
+            if ended.any():
+                running, state = running[~ended], State._make(leaf[~ended] for leaf in state)
+                count_done(int(ended.sum()))
+    return solution
+
+
+def _unknown_solution(count: int, mesh: Mesh) -> Solution:
+    return Solution(
         curves=np.full((count, len(STRAIN)), np.nan),
         mode_ratio=np.full((count, len(STRAIN)), np.nan),
         integrity=np.full((count, len(mesh.weights)), np.nan),
         converged=np.zeros(count, bool),
         steps=np.zeros(count, int),
     )
-    shares = np.asarray(mesh.weights)[..., 0]
-    shares = shares / shares.sum(1, keepdims=True)
-    capacity = _CHUNK * max(_GRAINS_AT_ONCE // (len(mesh.sides) * _CHUNK), 2)
-    # Stiff laws take the most steps, so they start first.
+
+
+def _stiffest_first(parameters: Float[np.ndarray, "n 10"]) -> Int[np.ndarray, " n"]:
+    """The order in which to start the laws. Stiff ones take the most steps."""
     law = Law.of(parameters.T)
-    waiting = np.argsort(-np.maximum(law.normal.stiffness, law.shear.stiffness))
-    rows, state = waiting[:0], at_rest(mesh, 0)
+    return np.argsort(-np.maximum(law.normal.stiffness, law.shear.stiffness))
 
-    with progress("Simulating nacre", count) as count_done:
-        while len(rows) or len(waiting):
-            joining, waiting = np.split(waiting, [capacity - len(rows)])
-            if len(joining):
-                rows = np.concatenate([rows, joining])
-                pairs = zip(state, at_rest(mesh, len(joining)), strict=True)
-                state = State._make(map(np.concatenate, pairs))
-            runs, shared = (parameters[rows], state), (mesh, np.asarray(refinement, np.float32))
-            singly = count <= _FEW or (len(rows) <= _FEW and state.steps.min() >= _SLOW_STEPS)
-            rounds = _many_rounds if on_accelerator() else advance
-            state = batch_map(rounds, runs, *shared, chunk=1 if singly else _CHUNK, vectorised=True)
 
-            sound = np.isfinite(state.peak) & np.isfinite(state.curve).all(1)
-            converged = state.finished & sound & (state.steps <= max_steps)
-            ended = converged | ~sound | (state.steps >= max_steps)
-            solution.steps[rows], solution.converged[rows] = state.steps, converged
-            done = rows[converged]
-            solution.curves[done] = state.curve[converged]
-            solution.mode_ratio[done] = state.mode_ratio[converged]
-            solution.integrity[done] = (state.integrity[converged] * shares).sum(-1)
-            if ended.any():
-                rows, state = rows[~ended], State._make(leaf[~ended] for leaf in state)
-                count_done(int(ended.sum()))
-    return solution
+def _store_ended(
+    solution: Solution, rows: Int[np.ndarray, " m"], state: State, mesh: Mesh, max_steps: int
+) -> Bool[np.ndarray, " m"]:
+    """Write the runs that have converged into `solution`, and say which have ended in any way."""
+    is_finite = np.isfinite(state.peak_stress) & np.isfinite(state.curve).all(1)
+    converged = is_finite & state.finished & (state.steps <= max_steps)
+    solution.steps[rows], solution.converged[rows] = state.steps, converged
+    if converged.any():
+        done, weights = rows[converged], np.asarray(mesh.weights)[..., 0]
+        solution.curves[done] = state.curve[converged]
+        solution.mode_ratio[done] = state.mode_ratio[converged]
+        solution.integrity[done] = (state.integrity[converged] * weights).sum(-1) / weights.sum(-1)
+    return converged | ~is_finite | (state.steps >= max_steps)
 
 
 def _many_rounds(runs: tuple[Any, State], mesh: Mesh, refinement: Any) -> State:

@@ -19,6 +19,10 @@ MOST_GRAINS = 5_000
 MOST_CORNERS = 64
 # Points closer than this share of the specimen's size are one point.
 _COINCIDENT = 1e-6
+_SAME_CORNER = 1e-9  # As a share of its grain's size.
+# In µm. A side beyond these is far likelier to be in another unit than to be meant.
+_SHORTEST_SIDE, _LONGEST_SIDE = 1e-3, 100
+_LLOYD_STEPS = 30
 
 
 class Specimen:
@@ -42,10 +46,10 @@ class Specimen:
         self.grains = tuple(self._anticlockwise(*numbered) for numbered in enumerate(grains))
         corners = self.vertices[np.concatenate(self.grains)]
         self.origin, self.size = corners.min(0), np.ptp(corners, axis=0)
-        if not (self.size.min() >= 1e-3 and self.size.max() <= 100):
+        if not (self.size.min() >= _SHORTEST_SIDE and self.size.max() <= _LONGEST_SIDE):
             raise InputError(
                 f"The specimen measures {self.size[0]:g} by {self.size[1]:g}. "
-                "Give vertices in µm, for sides from 0.001 to 100 µm."
+                f"Give vertices in µm, for sides from {_SHORTEST_SIDE} to {_LONGEST_SIDE} µm."
             )
 
         owner = self._sides()
@@ -57,9 +61,13 @@ class Specimen:
         )
 
     def __repr__(self) -> str:
+        return f"Specimen({self.describe()})"
+
+    def describe(self) -> str:
+        """Its counts of grains and interfaces, and its size."""
         return (
-            f"Specimen({len(self.grains)} grains, {len(self.interfaces)} interfaces, "
-            f"{self.size[0]:g} × {self.size[1]:g} µm)"
+            f"{len(self.grains)} grains, {len(self.interfaces)} interfaces, "
+            f"{self.size[0]:g} × {self.size[1]:g} µm"
         )
 
     @staticmethod
@@ -82,16 +90,16 @@ class Specimen:
 
     @staticmethod
     def voronoi(grains: int = 144, seed: int = 0) -> "Specimen":
-        """A 1 µm square of random Voronoi cells, evened out by 30 of Lloyd's steps."""
+        """A 1 µm square of random Voronoi cells, evened out by Lloyd's algorithm."""
         require_count("grains", grains, 9, MOST_GRAINS)
         require_count("seed", seed, 0)
         sites = np.random.default_rng(seed).random((grains, 2))
-        for _ in range(30):
+        for _ in range(_LLOYD_STEPS):
             vertices, cells = _cells(sites)
             sites = np.array([_centroid(vertices[cell]) for cell in cells])
         vertices, cells = _cells(sites)
         used = np.unique(np.concatenate(cells))
-        vertices = vertices[used].round(6).clip(0, 1) + 0.0
+        vertices = vertices[used].round(6).clip(0, 1) + 0.0  # Adding 0 turns −0 into 0.
         return Specimen(vertices, [np.searchsorted(used, cell).tolist() for cell in cells])
 
     @property
@@ -107,7 +115,7 @@ class Specimen:
             require_count(f"A vertex index of grain {number}", corner, 0, len(self.vertices) - 1)
         points = self.vertices[corners]
         extent = np.ptp(points, axis=0).max()
-        if KDTree(points).query_pairs(1e-9 * extent):
+        if KDTree(points).query_pairs(_SAME_CORNER * extent):
             raise InputError(f"Grain {number} has the same corner twice. List each one once.")
         area = triangle_areas(points - points[0]).sum()
         if abs(area) <= _COINCIDENT * extent**2:

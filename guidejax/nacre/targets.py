@@ -5,7 +5,7 @@ from jaxtyping import Float
 from scipy.optimize import brentq
 
 from guidejax.errors import require_count
-from guidejax.nacre.curves import STRAIN, target
+from guidejax.nacre.curves import GPA_IN_MPA_PER_PERCENT, STRAIN, target
 from guidejax.nacre.parameters import space
 from guidejax.nacre.simulation import simulate
 from guidejax.problem.target import Target
@@ -39,22 +39,27 @@ def paper_targets() -> dict[str, Target]:
 
 
 def _elastic(modulus: float, until: float, tolerance: float) -> Target:
+    """A straight line of this modulus (GPa) up to a strain (%), within a tolerance (MPa)."""
     asked = STRAIN[until >= STRAIN]
-    return Target(10 * modulus * asked, tolerance, asked)
+    return Target(GPA_IN_MPA_PER_PERCENT * modulus * asked, tolerance, asked)
 
 
 def _yielding(modulus: float, strength: float, toughness: float) -> Float[np.ndarray, " 100"]:
-    """A curve that bends from `modulus` (GPa) to reach `strength`, and breaks at `toughness`."""
+    """A curve that bends from `modulus` (GPa) to reach `strength`, and breaks at `toughness`.
+
+    Up to the failure strain, stress^−KNEE = (slope × strain)^−KNEE + a constant.
+    """
+    slope = GPA_IN_MPA_PER_PERCENT * modulus
 
     def stress(strain: np.ndarray, failure: float) -> np.ndarray:
-        softening = strength**-KNEE - (10 * modulus * failure) ** -KNEE
-        elastic = 10 * modulus * strain
+        constant = strength**-KNEE - (slope * failure) ** -KNEE
+        elastic = slope * strain
         return np.where(
-            strain <= failure, elastic / (1 + softening * elastic**KNEE) ** (1 / KNEE), 0
+            strain <= failure, elastic / (1 + constant * elastic**KNEE) ** (1 / KNEE), 0
         )
 
-    def surplus(failure: float) -> float:
+    def excess_toughness(failure: float) -> float:
         strain = np.linspace(0, failure, 400)
         return float(np.trapezoid(stress(strain, failure), strain / 100)) - toughness
 
-    return stress(STRAIN, brentq(surplus, strength / (10 * modulus), STRAIN[-1]))
+    return stress(STRAIN, brentq(excess_toughness, strength / slope, STRAIN[-1]))

@@ -8,7 +8,7 @@ from guidejax.report.design import Check
 from guidejax.report.figure import Figure
 
 LABELS = ("strain (%)", "stress (MPa)")
-PATTERNS = 4
+PATTERNS = 4  # The most crack patterns that a page shows.
 
 
 def nacre_check(analysis: Analysis) -> Check:
@@ -23,6 +23,11 @@ def nacre_check(analysis: Analysis) -> Check:
         axes = figure.add_subplot(1, PATTERNS, column + 1)
         shading = draw_cracks(axes, analysis, int(row))
         axes.set_title(f"design {row + 1}", size=10)
-    figure.colorbar(shading, ax=figure.axes, label="damage", shrink=0.8)
-    caption = "The simulated specimens at the end of the test, with their cracks in red."
+    figure.colorbar(shading, ax=figure.axes, label="share of stiffness lost", shrink=0.8)
+    width, height = analysis.specimen.size
+    caption = (
+        f"Simulated specimens of {width:g} × {height:g} µm, after being pulled from the top. "
+        "Cracks are red, and the other interfaces are shaded by their damage. In the designs "
+        "below, stresses are in MPa and openings in nm; _n is for opening and _s for sliding."
+    )
     return Check(analysis.curves, LABELS, figure, caption)

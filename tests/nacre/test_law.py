@@ -1,4 +1,4 @@
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 
@@ -6,7 +6,8 @@ from guidejax import nacre
 from guidejax.nacre.law import Law
 
 PARAMETERS = nacre.space().sample(50, seed=4).to_numpy().T
-LAW = Law.of(jnp.asarray(PARAMETERS))
+LAW = Law.of(PARAMETERS.astype(np.float32))
+integrity_of, traction_of = jax.jit(Law.integrity), jax.jit(Law.traction)
 
 
 def trilinear(mode, opening):
@@ -31,20 +32,21 @@ def test_mixed_mode_damage_follows_the_paper():
         [as_in_the_paper(law, *pair) for law, pair in zip(PARAMETERS.T, point.T, strict=True)]
         for point in separation.swapaxes(0, 1)
     ]
-    np.testing.assert_allclose(1 - LAW.integrity(jnp.asarray(separation)), expected, atol=2e-6)
+    np.testing.assert_allclose(1 - np.asarray(integrity_of(LAW, separation)), expected, atol=2e-6)
 
 
 @pytest.mark.parametrize("mode", [0, 1])
 def test_a_pure_mode_dissipates_its_energy(mode):
     path = np.linspace(0, 7, 2000)
-    separation = jnp.zeros((2, len(path), 50)).at[mode].set(path[:, None])
-    traction = LAW.traction(separation, LAW.integrity(separation))[mode]
+    separation = np.zeros((2, len(path), 50))
+    separation[mode] = path[:, None]
+    traction = np.asarray(traction_of(LAW, separation, integrity_of(LAW, separation)))[mode]
     np.testing.assert_allclose(np.trapezoid(traction.T, path) / 1000, LAW[mode].energy, rtol=1e-4)
 
 
 def test_a_broken_interface_resists_only_closing():
-    separation = jnp.array([[-0.1, 0.1], [0.3, 0.3]])[..., None]
-    traction = np.array(LAW.traction(separation, jnp.zeros((2, 50))))
+    separation = np.array([[-0.1, 0.1], [0.3, 0.3]])[..., None]
+    traction = np.array(traction_of(LAW, separation, np.zeros((2, 50))))
     np.testing.assert_allclose(traction[0, 0], -0.1 * PARAMETERS[0] / PARAMETERS[2], rtol=1e-6)
     assert not traction[0, 1].any()
     assert not traction[1].any()

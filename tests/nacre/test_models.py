@@ -1,10 +1,12 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import guidejax as gj
 from guidejax import nacre
 from guidejax.nacre.targets import MODULI
+from guidejax.report import design as design_report
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +27,10 @@ def test_a_shipped_model_predicts_todays_simulator(kind, fresh):
     ]
     assert np.mean(met) >= 0.85
     posterior = gj.posterior(model, nacre.target(fresh.responses[0]))
-    own = jax.jit(gj.Posterior.log_likelihood)(posterior, fresh.designs.to_numpy()[0])
+    # For one design, optimising the code would take most of the time.
+    unoptimised = {"xla_backend_optimization_level": 0}
+    log_likelihood = jax.jit(gj.Posterior.log_likelihood, compiler_options=unoptimised)
+    own = log_likelihood(posterior, fresh.designs.to_numpy()[0])
     assert np.exp(own) > 0.5
 
 
@@ -39,5 +44,11 @@ def test_the_papers_targets_have_its_figures():
 
 
 @pytest.mark.parametrize("name", ["parabola", "noise"])
-def test_curves_that_no_law_gives_are_refused(name):
-    assert not gj.design(nacre.model(), nacre.paper_targets()[name], extrapolate=True).found
+def test_the_demo_refuses_curves_that_no_law_gives(name, command, tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr(design_report, "embed", lambda figure: figures.append(figure) or "")
+    code, out, _ = command("demo", "--target", name, "-o", tmp_path / "demo")
+    assert code == 3
+    assert "In the simulator" not in out
+    assert pd.read_csv(tmp_path / "demo/designs.csv").empty
+    assert figures[0].axes[0].get_ylabel() == "stress (MPa)"

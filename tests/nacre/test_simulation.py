@@ -51,6 +51,7 @@ def test_an_inclined_interface_mixes_both_stiffnesses():
     assert run.damage.max() < 1e-6
 
 
+@pytest.mark.slow
 def test_rigid_interfaces_give_the_modulus_of_a_gripped_solid_plate():
     basis = skfem.Basis(skfem.MeshQuad().refined(4), skfem.ElementVector(skfem.ElementQuad2()))
     stiffness = linear_elasticity(100 * 0.28 / (1 - 0.28**2), 100 / 2.56).assemble(basis)
@@ -63,6 +64,7 @@ def test_rigid_interfaces_give_the_modulus_of_a_gripped_solid_plate():
     assert rigid.modulus[0] == pytest.approx(moved @ stiffness @ moved, rel=5e-3)
 
 
+@pytest.mark.slow
 def test_halving_the_step_changes_little(runs):
     finer = nacre.analyse(runs.designs, refinement=2)
     assert (finer.steps > 1.3 * runs.steps).all()
@@ -88,13 +90,15 @@ def test_a_crack_crosses_the_specimen(runs):
         assert cracked.mean() < 0.2
 
 
+@pytest.mark.slow
 def test_stiff_soft_and_brittle_laws_converge():
     laws = TYPICAL * np.ones((4, 1))
     laws[0, [2, 7]] = 0.02
     laws[1, [0, 1, 5, 6]] /= 1000
     laws[2, [4, 9]] = 1e-6
     laws[3, [1, 6]] = 0
-    far = nacre.analyse(laws)
+    # One at a time, since a batch would take as many steps as the stiffest for all of its width.
+    far = nacre.properties(np.concatenate([nacre.simulate(law) for law in laws]))
     assert 85 < far.modulus[0] < 100
     assert (np.abs(far.strength / (laws[:, 0] + laws[:, 1]) - 1.1) < 0.15).all()
     assert np.isfinite(far.failure_strain).all()
@@ -106,12 +110,14 @@ def test_the_start_of_loading_does_not_break_a_very_stiff_law():
         nacre.analyse(np.array(laws), max_steps=1500)
 
 
+@pytest.mark.slow
 def test_very_stiff_crack_faces_come_to_rest():
     law = [202.38632, 69.476425, 4.9924594e-4, 3.9756546, 3.3800318]
     law += [36.899185, 68.181023, 0.11285709, 3.9718392, 1.319554]
     assert nacre.analyse(law, max_steps=400_000).failure_strain[0] == pytest.approx(1.4, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_curve_does_not_depend_on_its_batch(runs, monkeypatch):
     monkeypatch.setattr(solver, "_GRAINS_AT_ONCE", 0)
     rows = np.r_[np.full(64, runs.steps.argmin()), runs.steps.argsort()[:3]]
@@ -141,6 +147,7 @@ def test_the_drawing_shows_the_runs_damage_and_cracks(runs):
     np.testing.assert_array_equal(axes.collections[-1].get_segments(), cracks)
 
 
+@pytest.mark.slow
 def test_double_precision_mode_changes_nothing(runs):
     with jax.enable_x64():
         np.testing.assert_allclose(nacre.simulate(runs.designs[:1]), runs.curves[:1], atol=0.05)
