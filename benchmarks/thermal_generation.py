@@ -9,7 +9,8 @@ from PIL import Image
 
 from benchmarks.harness import arguments, show
 from guidejax import thermal
-from guidejax.report.thermal import contact_sheet, coverage_figure, history_figure
+from guidejax.report.thermal import contact_sheet
+from guidejax.report.thermal_training import coverage_figure, history_figure
 from guidejax.thermal.ellipsoids import LEAST_GAP
 
 PARTS = ["requests", "volumes", "accuracy", "reach", "variety", "speed", "figures"]
@@ -35,10 +36,10 @@ def spread(errors):
 def unseen_requests(count, dimensions):
     """Those that new simulated structures answer, so each is possible. Half give a porosity."""
     data = thermal.dataset(count, 16, dimensions=dimensions, mixed=True, seed=1)
-    for index, (pores, phase, gap) in enumerate(zip(*data.recipes, strict=True)):
+    for index, (pores, pore_conductivity, gap) in enumerate(zip(*data.recipes, strict=True)):
         yield dict(zip(("kx", "ky", "kz"), data.conductivity[index], strict=False)) | {
             "pores": int(pores),
-            "pore_conductivity": phase,
+            "pore_conductivity": pore_conductivity,
             "porosity": 1 - data.images[index].mean() if index % 2 else None,
             "min_wall": int(gap - dimensions**0.5) if gap > LEAST_GAP else None,
         }
@@ -46,8 +47,11 @@ def unseen_requests(count, dimensions):
 
 def checked(request, dimensions, **settings):
     """One row for each image asked for, by a fresh and tighter solve."""
-    result, phase = thermal.generate(**request, **settings), request["pore_conductivity"]
-    solved = thermal.conductivity(result.images, phase, dimensions=dimensions, tolerance=1e-5)
+    result = thermal.generate(**request, **settings)
+    pore_conductivity = request["pore_conductivity"]
+    solved = thermal.conductivity(
+        result.images, pore_conductivity, dimensions=dimensions, tolerance=1e-5
+    )
     table = result.to_pandas()
     table = table.assign(
         error=result.request.error(solved),
@@ -55,8 +59,8 @@ def checked(request, dimensions, **settings):
         is_kept=(table["pores"] == request["pores"])
         & ~(table["wall"] < (request["min_wall"] or 0)),
     )
-    kind = next(name for name, most in PHASES.items() if phase <= most)
-    return table.reindex(range(settings["n"])).fillna({"error": np.inf}).assign(phase=kind)
+    kind = next(name for name, most in PHASES.items() if pore_conductivity <= most)
+    return table.reindex(range(settings["n"])).fillna({"error": np.inf}).assign(pores_conduct=kind)
 
 
 def requests(count, dimensions):
@@ -64,7 +68,7 @@ def requests(count, dimensions):
     for mode, refine in ("One shot", False), ("Default", True):
         settings = {"n": 2, "refine": refine}
         table = pd.concat(checked(r, dimensions, **settings, seed=i) for i, r in enumerate(asked))
-        delivered, by_phase = np.isfinite(table["error"]), table.groupby("phase")["error"]
+        delivered, by_phase = np.isfinite(table["error"]), table.groupby("pores_conduct")["error"]
         medians = {name: f"{by_phase.median().get(name, np.nan):.2%}" for name in PHASES}
         porosity = table["porosity_error"]
         rows.append(

@@ -14,11 +14,11 @@ from guidejax.thermal.training import STEPS
 
 def texture(images, training):
     shapes = thermal.morphology(images)
-    walls = sum(np.diff(images, axis=axis).sum((1, 2)) for axis in (1, 2))
+    perimeters = sum(np.diff(images, axis=axis).sum((1, 2)) for axis in (1, 2))
     return {
         "Porosity": shapes["porosity"].mean(),
         "Pores a tile": (shapes["pores"] + shapes["other_pores"]).mean(),
-        "Wall, pixel sides": walls.mean(),
+        "Pore perimeter, pixels": perimeters.mean(),
         "Distance to training": np.median(novelty(images, training)),
     }
 

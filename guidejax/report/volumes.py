@@ -10,11 +10,11 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from scipy import ndimage
 
 from guidejax.report.figure import Figure
-from guidejax.thermal.surfaces import pore_walls
+from guidejax.thermal.surfaces import pore_surfaces
 
 PORE_AND_SOLID = ListedColormap(["#1c2430", "#e9edf2"])
-SLICES = 6
-# In voxels. It takes the steps off the walls, for the eye alone.
+SLICES = 6  # Along each axis.
+# In voxels. It takes the steps off the surfaces, for the eye alone.
 BLUR = 0.8
 
 Volume = Bool[np.ndarray, "z y x"]
@@ -25,12 +25,14 @@ def volumes_figure(volumes: Bool[np.ndarray, "n z y x"], captions: Sequence[str]
     figure = Figure((2.5 * len(volumes), 2.7), layout="constrained")
     for index, (volume, caption) in enumerate(zip(volumes, captions, strict=True)):
         axes: Any = figure.add_subplot(1, len(volumes), index + 1, projection="3d")
-        # The walls face the pores, and are turned over to be lit from outside.
-        walls = pore_walls(ndimage.gaussian_filter(volume.astype(np.float32), BLUR))[:, ::-1]
-        if len(walls):
+        # The triangles face the pores, and are turned over to be lit from outside.
+        triangles = pore_surfaces(ndimage.gaussian_filter(volume.astype(np.float32), BLUR))[:, ::-1]
+        if len(triangles):
             look = {"facecolors": "#5b9be0", "linewidths": 0, "antialiased": False}
             light = LightSource(azdeg=200, altdeg=45)
-            axes.add_collection3d(Poly3DCollection(walls, shade=True, lightsource=light, **look))
+            axes.add_collection3d(
+                Poly3DCollection(triangles, shade=True, lightsource=light, **look)
+            )
         for name, side in zip("zyx", volume.shape, strict=True):
             axes.set(**{f"{name}lim": (0, side), f"{name}ticks": []})
             getattr(axes, f"set_{name}label")(name, labelpad=-13)

@@ -1,5 +1,5 @@
+from .batches import Measurement as Measurement
 from .data import Microstructures as Microstructures
-from .data import dataset as dataset
 from .data import tiles as tiles
 from .folders import measure_files as measure_files
 from .folders import read_folder as read_folder
@@ -8,13 +8,13 @@ from .folders import read_images as read_images
 from .folders import read_volume as read_volume
 from .generation import Generated as Generated
 from .generation import generate as generate
-from .measurement import Measurement as Measurement
 from .measurement import conductivity as conductivity
 from .measurement import flux as flux
 from .measurement import measure as measure
-from .measurement import principal_axes as principal_axes
 from .measurement import tensor as tensor
 from .model import ThermalModel as ThermalModel
 from .model import load as load
 from .pores import morphology as morphology
+from .synthetic import dataset as dataset
+from .tensors import principal_axes as principal_axes
 from .training import train as train

@@ -4,89 +4,109 @@ They hold for `conductivity`, since a sample and its mirror images make a period
 the same kx, ky and kz as its principal values.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from jaxtyping import Float
 
 from guidejax.thermal.maxwell import equivalent_porosity
 from guidejax.thermal.request import Request, spell_range
 
-Values = Float[np.ndarray, " d"]
+Conductivities = Float[np.ndarray, " d"]
 
-_TINY = 1e-9  # Keeps the formulas off their poles, where a conductivity is that of one phase.
+_OFF_POLE = 1e-9  # The formulas have poles where a conductivity is that of one phase.
 
 
 def broken_bound(request: Request, tolerance: float) -> str | None:
     """Why no material comes within `tolerance` of the request, or None if the bounds allow one."""
-    phase = request.pore_conductivity
     lowest, highest = np.outer([1 - tolerance, 1 + tolerance], request.conductivity)
-    least, most = np.clip(request.accepted_porosity, 0, 1)
-    if not _within_wiener(lowest, highest, phase, least, most):
+    porosities = np.clip(request.accepted_porosity, 0, 1)
+    series, parallel = wiener_conductivities(porosities, request.pore_conductivity)
+    if highest.min() < series or lowest.max() > parallel:
         return _wiener_reason(request)
-    if phase == 1:
+    if request.pore_conductivity == 1:  # The porosity then makes no difference.
         return None
     # Conductivities nearer the solid's need less of the second phase, and the others allow more.
-    nearer, further = (lowest, highest) if phase > 1 else (highest, lowest)
-    wiener = wiener_porosities(nearer, phase)[0], wiener_porosities(further, phase)[1]
-    if wiener[0] > wiener[1]:
-        return (
-            "They differ too much for the Wiener bounds, which at any porosity keep them between "
-            "those of layers in series and in parallel."
-        )
-    low = max(wiener[0], hashin_shtrikman_porosities(nearer, phase)[0])
-    high = min(wiener[1], hashin_shtrikman_porosities(further, phase)[1])
-    if low > high:
-        return "No porosity brings them within the Hashin–Shtrikman bounds."
-    if low > most or high < least:
-        return (
-            "The Hashin–Shtrikman and Wiener bounds allow these conductivities, to within the "
-            f"tolerance, only at a porosity of {low:.3f} to {high:.3f}."
-        )
-    return None
+    nearer, further = (lowest, highest) if request.pore_conductivity > 1 else (highest, lowest)
+    return _porosity_reason(request, nearer, further)
 
 
-def wiener_conductivities(porosity: float, phase: float) -> tuple[float, float]:
-    """Those of layers in series and in parallel, which are the least and the most possible."""
-    series = phase / (porosity + (1 - porosity) * phase) if porosity else 1.0
-    return series, 1 + porosity * (phase - 1)
+def wiener_conductivities(
+    porosities: Iterable[float], pore_conductivity: float
+) -> tuple[float, float]:
+    """The least and the most that any material conducts, at any of these porosities φ.
+
+    They are those of layers in series, 1 / (1 − φ + φ / c), and in parallel, 1 − φ + φ c.
+    """
+    c, values = pore_conductivity, []
+    for porosity in porosities:
+        series = c / (porosity + (1 - porosity) * c) if porosity else 1.0
+        values += [series, 1 + porosity * (c - 1)]
+    return min(values), max(values)
 
 
-def wiener_porosities(conductivity: Values, phase: float) -> tuple[float, float]:
+def wiener_porosities(
+    conductivity: Conductivities, pore_conductivity: float
+) -> tuple[float, float]:
     """The least and most porosity at which every conductivity is within Wiener's bounds."""
-    parallel = _progress(conductivity, phase)
-    series = parallel * phase / (1 + parallel * (phase - 1))
+    parallel = _normalised(conductivity, pore_conductivity)
+    series = parallel * pore_conductivity / (1 + parallel * (pore_conductivity - 1))
     return np.minimum(parallel, series).max(), np.maximum(parallel, series).min()
 
 
-def hashin_shtrikman_porosities(conductivity: Values, phase: float) -> tuple[float, float]:
+def hashin_shtrikman_porosities(
+    conductivity: Conductivities, pore_conductivity: float
+) -> tuple[float, float]:
     """The least and most porosity, by the bounds' anisotropic form.
 
     Maxwell's formula attains both: the most porosity with the solid as the matrix, and the least
     with the phases exchanged.
     """
-    progress = _progress(conductivity, phase)
-    least = 1 - equivalent_porosity(1 - progress, 1 / phase).item() if phase else 0.0
-    return least, equivalent_porosity(progress, phase).item()
+    normalised = _normalised(conductivity, pore_conductivity)
+    most = equivalent_porosity(normalised, pore_conductivity).item()
+    if pore_conductivity == 0:  # Cracks block heat with no volume at all.
+        return 0.0, most
+    return 1 - equivalent_porosity(1 - normalised, 1 / pore_conductivity).item(), most
 
 
-def _progress(conductivity: Values, phase: float) -> Values:
-    return np.clip((conductivity - 1) / (phase - 1), _TINY, 1 - _TINY)
-
-
-def _within_wiener(lowest: Values, highest: Values, phase: float, *porosities: float) -> bool:
-    extremes = [wiener_conductivities(porosity, phase) for porosity in porosities]
-    return highest.min() >= np.min(extremes) and lowest.max() <= np.max(extremes)
+def _normalised(conductivity: Conductivities, pore_conductivity: float) -> Conductivities:
+    """0 for the solid's conductivity, and 1 for the pores'."""
+    return np.clip((conductivity - 1) / (pore_conductivity - 1), _OFF_POLE, 1 - _OFF_POLE)
 
 
 def _wiener_reason(request: Request) -> str:
-    porosities, phase = request.porosity or (0, 1), request.pore_conductivity
-    extremes = [wiener_conductivities(porosity, phase) for porosity in porosities]
-    where = (
-        f"at a porosity of {spell_range(*porosities)}" if request.porosity else "at any porosity"
-    )
+    """The explanation for a conductivity that lies outside Wiener's bounds."""
+    porosities = request.porosity or (0, 1)
+    series, parallel = wiener_conductivities(porosities, request.pore_conductivity)
+    where = f"a porosity of {spell_range(*porosities)}" if request.porosity else "any porosity"
     reason = (
-        f"The Wiener bounds keep each conductivity between {np.min(extremes):.4g} and "
-        f"{np.max(extremes):.4g} {where}."
+        f"At {where}, each conductivity lies between {series:.4g} and {parallel:.4g}, as for "
+        "layers in series and in parallel (the Wiener bounds)."
     )
-    if max(request.conductivity) > max(1, phase):
+    if max(request.conductivity) > max(1, request.pore_conductivity):
         reason += " Conductivities are relative to the solid's: divide yours by it."
     return reason
+
+
+def _porosity_reason(
+    request: Request, nearer: Conductivities, further: Conductivities
+) -> str | None:
+    """Why no accepted porosity suits all the conductivities at once, or None if one does."""
+    least = wiener_porosities(nearer, request.pore_conductivity)[0]
+    most = wiener_porosities(further, request.pore_conductivity)[1]
+    if least > most:
+        return (
+            "They differ by more than layers in series and in parallel do, at any porosity (the "
+            "Wiener bounds)."
+        )
+    least = max(least, hashin_shtrikman_porosities(nearer, request.pore_conductivity)[0])
+    most = min(most, hashin_shtrikman_porosities(further, request.pore_conductivity)[1])
+    if least > most:
+        return "No porosity allows them together (the Hashin–Shtrikman bounds)."
+    low, high = request.accepted_porosity
+    if least > high or most < low:
+        return (
+            f"These conductivities need a porosity of {least:.3f} to {most:.3f} (the "
+            "Hashin–Shtrikman and Wiener bounds, widened by the tolerance)."
+        )
+    return None

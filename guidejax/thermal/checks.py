@@ -14,7 +14,7 @@ MAX_VOXELS = 512**3
 
 
 def as_images(images: ArrayLike, dimensions: int = 2) -> np.ndarray:
-    """Check a user's array of images or volumes."""
+    """A user's images or volumes as an array, or an error that says what is wrong with them."""
     try:
         solid = np.asarray(images)
     except ValueError as error:
@@ -57,6 +57,6 @@ def require_dimensions(dimensions: Any) -> None:
 
 def require_between(name: str, value: Any, least: float, most: float) -> None:
     """Refuse anything but one number from `least` to `most`."""
-    number = isinstance(value, Real) or (isinstance(value, Array | np.ndarray) and not value.ndim)
-    if not (number and least <= value <= most):
+    is_scalar_array = isinstance(value, Array | np.ndarray) and value.ndim == 0
+    if not ((isinstance(value, Real) or is_scalar_array) and least <= value <= most):
         raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")

@@ -5,50 +5,69 @@ the drops first keeps float32 accurate. Axes are in the array's order, (z,) y, x
 """
 
 from itertools import combinations, product
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 Elements = Float[Array, "*elements"]
 Nodes = Float[Array, "*nodes"]
+Gradient = Float[Array | np.ndarray, " axes"]
 Corner = tuple[int, ...]
+Shape = tuple[int, ...]
 
 # By the number of dimensions, then by the number of axes along which two corners differ: minus
 # the entry of the unit element's stiffness matrix. A cube's is 0 for the two ends of an edge.
 CONDUCTANCE = {2: {1: 1 / 6, 2: 1 / 3}, 3: {2: 1 / 12, 3: 1 / 12}}
 
 
-def net_outflow(around: Elements, padded: Nodes, gradient: Any = None) -> Nodes:
-    """The heat that leaves each node, K T, where T is `padded` plus a uniform `gradient`.
+class Temperature(NamedTuple):
+    """T(x) = fluctuation(x) + gradient · x. They are kept apart, since their sum loses digits."""
+
+    fluctuation: Nodes
+    gradient: Gradient | None = None
+
+    def drop(self, start: Corner, end: Corner, shape: Shape) -> Array:
+        """T(x + start) − T(x + end), for every x in a grid of this shape."""
+        drop = _window(self.fluctuation, start, shape) - _window(self.fluctuation, end, shape)
+        if self.gradient is None:
+            return drop
+        offsets = [a - b for a, b in zip(start, end, strict=True)]
+        return drop + sum(step * self.gradient[axis] for axis, step in enumerate(offsets) if step)
+
+
+def net_outflow(padded_conductivity: Elements, padded_temperature: Temperature) -> Nodes:
+    """The heat that leaves each node: K T, for the stiffness matrix K.
 
     Args:
-        around: The conductivity of every element that touches a node, so one more than the nodes
-            along each axis.
-        padded: The temperatures, with one more node at each end of each axis.
+        padded_conductivity: That of every element that touches a node, so it has one more entry
+            than the nodes along each axis.
+        padded_temperature: It has one more node at each end of each axis.
     """
-    shape, middle = tuple(side - 2 for side in padded.shape), (1,) * padded.ndim
+    shape = tuple(side - 1 for side in padded_conductivity.shape)
+    node = (1,) * len(shape)
 
     def through(element: Corner) -> Nodes:
         corners = product(*((start, start + 1) for start in element))
-        return _window(around, element, shape) * sum(
-            weight * _drop(padded, middle, corner, shape, gradient)
+        return _window(padded_conductivity, element, shape) * sum(
+            conductance * padded_temperature.drop(node, corner, shape)
             for corner in corners
-            if (weight := _conductance(middle, corner))
+            if (conductance := _conductance(node, corner))
         )
 
-    first, *others = map(through, product((0, 1), repeat=padded.ndim))
+    first, *others = map(through, product((0, 1), repeat=len(shape)))
     return sum(others, first)
 
 
-def gradient_product(one: tuple[Nodes, Any], other: tuple[Nodes, Any]) -> Elements:
-    """The integral of ∇T₁ · ∇T₂ over each element. Each T is values plus a uniform gradient."""
-    shape = tuple(side - 1 for side in one[0].shape)
+def gradient_product(one: Temperature, other: Temperature) -> Elements:
+    """The integral of ∇T₁ · ∇T₂ over each element."""
+    shape = tuple(side - 1 for side in one.fluctuation.shape)
     first, *others = (
-        weight * _drop(one[0], a, b, shape, one[1]) * _drop(other[0], a, b, shape, other[1])
+        conductance * one.drop(a, b, shape) * other.drop(a, b, shape)
         for a, b in combinations(product((0, 1), repeat=len(shape)), 2)
-        if (weight := _conductance(a, b))
+        if (conductance := _conductance(a, b))
     )
     return sum(others, first)
 
@@ -65,13 +84,5 @@ def _conductance(one: Corner, other: Corner) -> float:
     return CONDUCTANCE[len(one)].get(sum(a != b for a, b in zip(one, other, strict=True)), 0)
 
 
-def _drop(values: Nodes, start: Corner, end: Corner, shape: Corner, gradient: Any) -> Array:
-    drop = _window(values, start, shape) - _window(values, end, shape)
-    if gradient is None:
-        return drop
-    steps = [a - b for a, b in zip(start, end, strict=True)]
-    return drop + sum(step * gradient[axis] for axis, step in enumerate(steps) if step)
-
-
-def _window(values: Array, start: Corner, shape: Corner) -> Array:
+def _window(values: Array, start: Corner, shape: Shape) -> Array:
     return jax.lax.slice(values, start, [at + side for at, side in zip(start, shape, strict=True)])

@@ -1,4 +1,8 @@
-"""The generator of parallel ellipses or ellipsoids, separate and enclosed by construction."""
+"""The generator of parallel ellipses or ellipsoids, separate and enclosed by construction.
+
+Noise scatters a first draft, with the sizes and shapes that Maxwell's formula suggests. A few graph
+networks revise it in turn. Last, the pores are pushed apart and shrunk until they fit.
+"""
 
 from itertools import combinations
 from typing import NamedTuple
@@ -8,24 +12,26 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from guidejax.thermal.conditions import Condition, feature_counts
-from guidejax.thermal.ellipsoids import (
-    Ellipsoids,
-    Stretch,
-    Vectors,
-    principal_stretches,
-    semi_axes,
-    stretch_basis,
-)
+from guidejax.thermal.conditions import Condition, conductivity_feature_count
+from guidejax.thermal.ellipsoids import Ellipsoids, Vectors, semi_axes
 from guidejax.thermal.fields import SIDE
 from guidejax.thermal.layers import SettingEncoder
+from guidejax.thermal.stretches import (
+    Stretch,
+    principal_stretches,
+    semi_axis_exponent,
+    stretch_basis,
+)
 
-# Saved weights were trained with every number in this file, so a change needs a new format.
+# Saved weights were trained with every number in this file, and are stored in the order of their
+# layers' names, so a change to either needs a new format.
 WIDTH = 64
-SHARED_NOISE = 4
+SHARED_NOISE = 4  # Random numbers that all the pores of an image read.
 REVISIONS = 3
 SEPARATING_STEPS = 5
 LARGEST_STRETCH = 2.6  # An aspect ratio of 13.
+# How sharply the smooth limits bend: that on the stretch, and that at a porosity deficit of 0.
+STRETCH_SHARPNESS, DEFICIT_SHARPNESS = 6, 40
 # What the noise does to the first draft.
 CENTRE_SPREAD = 0.42  # Of the side, either way from the middle.
 LOG_SIZE_SPREAD = 0.4
@@ -46,12 +52,14 @@ class _Draft(NamedTuple):
     stretch: Stretch
 
     def separated(self, condition: Condition) -> Ellipsoids:
-        size = jnp.sqrt(jnp.sum(self.stretch**2) + 1e-6)
-        limited = self.stretch / (1 + (size / LARGEST_STRETCH) ** 6) ** (1 / 6)
+        """The draft's ellipsoids, after a few steps of pushing them apart."""
+        length = jnp.sqrt(jnp.sum(self.stretch**2) + 1e-6)
+        excess = (length / LARGEST_STRETCH) ** STRETCH_SHARPNESS
+        limited = self.stretch / (1 + excess) ** (1 / STRETCH_SHARPNESS)
         log_axes, rotation = principal_stretches(limited, len(self.centres))
         own = log_axes[:, None] * (1 + STRETCH_SPREAD * jnp.tanh(self.stretch_noise))
         axes = semi_axes(jnp.exp(jnp.minimum(self.log_share, 0)), own)
-        pores = Ellipsoids(self.centres, axes, rotation, condition.gap, condition.pores)
+        pores = Ellipsoids(self.centres, axes, rotation, condition.gap, condition.pore_count)
         return pores.separated(SEPARATING_STEPS)
 
 
@@ -61,7 +69,8 @@ class _Revision(nnx.Module):
     def __init__(self, dimensions: int, is_mixed: bool, rngs: nnx.Rngs):
         stretches = len(stretch_basis(dimensions))
         geometry, noise = 3 * dimensions + 1 + stretches, pore_noise(dimensions) + SHARED_NOISE
-        self.read = nnx.Linear(geometry + noise + feature_counts(dimensions)[0], WIDTH, rngs=rngs)
+        inputs = geometry + noise + conductivity_feature_count(dimensions)
+        self.read = nnx.Linear(inputs, WIDTH, rngs=rngs)
         self.send = nnx.Linear(WIDTH, WIDTH, rngs=rngs)
         self.offset = nnx.Linear(dimensions * (dimensions + 3) // 2, WIDTH // 2, rngs=rngs)
         self.receive = nnx.Linear(WIDTH + WIDTH // 2, WIDTH, rngs=rngs)
@@ -76,15 +85,17 @@ class _Revision(nnx.Module):
     ) -> _Draft:
         pores = draft.separated(condition)
         dimensions, weights = len(pores.centres), pores.exists() / pores.pore_count
+        # The numbers in these three lines centre each feature and scale it to about 1.
         places = 4 * pores.centres / pores.side - 2
-        sizes = [draft.log_share / 2 + 2, *(8 * pores.extents() / pores.side - 1)]
+        sizes = [draft.log_share / 2 + 2, *(8 * pores.half_extents() / pores.side - 1)]
         geometry = jnp.broadcast_arrays(*places, *(places**2 - 1), *sizes, *draft.stretch)
         shift = 0 if self.settings is None else self.settings(condition)
         state = nnx.silu(self.read(jnp.hstack([jnp.stack(geometry, 1), inputs])) + shift)
 
-        state = state + self._listen(state, places, weights)
-        whole = jnp.broadcast_to(nnx.silu(self.pool(weights @ state)), state.shape)
-        change = self.each(nnx.silu(self.decide(jnp.hstack([state, whole])))).T
+        state = state + self._pass_messages(state, places, weights)
+        pooled = jnp.broadcast_to(nnx.silu(self.pool(weights @ state)), state.shape)
+        # For each pore: a move, a change of size, and a change of stretch.
+        change = self.each(nnx.silu(self.decide(jnp.hstack([state, pooled])))).T
         # One change of size for all keeps the variety of sizes, which the solver would train away.
         common = change[dimensions:] @ weights
         return _Draft(
@@ -94,16 +105,17 @@ class _Revision(nnx.Module):
             draft.stretch + STRETCH_STEP * common[1:],
         )
 
-    def _listen(
+    def _pass_messages(
         self, state: Float[Array, "pores width"], places: Vectors, weights: Float[Array, " pores"]
     ) -> Float[Array, "pores width"]:
         """What each pore learns from the mean of the others' messages."""
         offsets = places[:, :, None] - places[:, None]
         diagonals = [one * other / 2 for one, other in combinations(offsets, 2)]
         relation = self.offset(jnp.stack([*offsets, *(jnp.abs(offsets) - 1), *diagonals], -1))
-        mine, theirs = jnp.split(self.send(state), 2, -1)
-        heard = jnp.sum(nnx.silu(2 * relation + mine[:, None] + theirs) * weights[:, None], 1)
-        return nnx.silu(self.receive(jnp.hstack([state, heard])))
+        as_receiver, as_sender = jnp.split(self.send(state), 2, -1)
+        messages = nnx.silu(2 * relation + as_receiver[:, None] + as_sender)
+        mean_message = jnp.sum(messages * weights[:, None], 1)
+        return nnx.silu(self.receive(jnp.hstack([state, mean_message])))
 
 
 class EllipsoidGenerator(nnx.Module):
@@ -116,7 +128,7 @@ class EllipsoidGenerator(nnx.Module):
 
     def __call__(self, noise: Float[Array, " noise"], condition: Condition) -> Ellipsoids:
         shared = noise[:SHARED_NOISE]
-        own = noise[SHARED_NOISE:].reshape(-1, pore_noise(len(condition.empty)))
+        own = noise[SHARED_NOISE:].reshape(-1, pore_noise(condition.dimensions))
         common = jnp.concatenate([shared, condition.conductivity_features()])
         inputs = jnp.hstack([own, jnp.tile(common, (len(own), 1))])
         draft, _ = jax.lax.scan(
@@ -139,24 +151,34 @@ def noise_size(dimensions: int, pores: int) -> int:
 
 def _first_draft(shared: Array, own: Float[Array, "noise pores"], condition: Condition) -> _Draft:
     """Pores at random places, of the size and shape that Maxwell's formula suggests."""
-    dimensions = len(condition.empty)
-    places, (size_noise, stretch_noise) = own[:dimensions], own[dimensions:]
-    centres = SIDE[dimensions] * (0.5 + CENTRE_SPREAD * jax.lax.erf(places / jnp.sqrt(2)))
+    dimensions = condition.dimensions
+    place_noise, (size_noise, stretch_noise) = own[:dimensions], own[dimensions:]
+    uniform = jax.lax.erf(place_noise / jnp.sqrt(2))  # From −1 to 1.
+    centres = SIDE[dimensions] * (0.5 + CENTRE_SPREAD * uniform)
+    log_share = _first_log_shares(size_noise, condition)
+    return _Draft(centres, log_share, stretch_noise, _first_stretch(shared, condition))
 
-    is_asked = condition.porosity > 0
+
+def _first_log_shares(noise: Float[Array, " pores"], condition: Condition) -> Array:
+    """Random shares of the porosity that is asked for, or else of the one that round pores need."""
+    dimensions = condition.dimensions
     odds_if_round = jnp.exp(condition.log_resistance().mean()) * (dimensions - 1) / dimensions
-    porosity = jnp.where(is_asked, condition.porosity, odds_if_round / (1 + odds_if_round))
-    exists = jnp.arange(own.shape[1]) < condition.pores
-    log_sizes = LOG_SIZE_SPREAD * jnp.tanh(size_noise)
-    log_share = jnp.log(porosity) + log_sizes - jax.nn.logsumexp(log_sizes, where=exists)
+    if_round = odds_if_round / (1 + odds_if_round)
+    porosity = jnp.where(condition.porosity > 0, condition.porosity, if_round)
+    exists = jnp.arange(len(noise)) < condition.pore_count
+    log_sizes = LOG_SIZE_SPREAD * jnp.tanh(noise)
+    return jnp.log(porosity) + log_sizes - jax.nn.logsumexp(log_sizes, where=exists)
 
-    # A depolarising factor goes as its semi-axis to the power −2d / (d + 2), near a round pore.
-    log_axes = -condition.log_depolarising() * (dimensions + 2) / (2 * dimensions)
+
+def _first_stretch(noise: Float[Array, " shared"], condition: Condition) -> Stretch:
+    """Maxwell's shape along the axes, with a random tilt that makes up any porosity deficit."""
+    dimensions = condition.dimensions
+    log_axes = -condition.log_depolarising() / semi_axis_exponent(dimensions)
     basis = stretch_basis(dimensions)
     along_axes = basis[: dimensions - 1].diagonal(0, 1, 2) @ log_axes
-    tilt_noise = shared[: len(basis) - len(along_axes)]
+    tilt_noise = noise[: len(basis) - len(along_axes)]
     # A tilt t lowers the porosity that the conductivities need by about t² / 4 in log odds.
-    needed = 2 * jnp.sqrt(jax.nn.softplus(40 * condition.shortfall()) / 40 + 1e-6)
-    scale = jnp.where(is_asked, needed * jax.lax.rsqrt(jnp.sum(tilt_noise**2) + 1e-4), TILT_SPREAD)
-    stretch = jnp.concatenate([along_axes, scale * tilt_noise])
-    return _Draft(centres, log_share, stretch_noise, stretch)
+    deficit = jax.nn.softplus(DEFICIT_SHARPNESS * condition.porosity_deficit()) / DEFICIT_SHARPNESS
+    to_needed_size = 2 * jnp.sqrt(deficit + 1e-6) * jax.lax.rsqrt(jnp.sum(tilt_noise**2) + 1e-4)
+    scale = jnp.where(condition.porosity > 0, to_needed_size, TILT_SPREAD)
+    return jnp.concatenate([along_axes, scale * tilt_noise])

@@ -1,160 +1,129 @@
-"""Steady heat conduction on an image or a volume, by preconditioned conjugate gradients.
+"""Steady heat conduction on one image or volume, as pure JAX functions.
 
 The temperature is a uniform unit gradient plus a fluctuation, which minimises the energy
 ∫ k |∇T|². That minimum, per unit of volume, is the effective conductivity. Since the energy is
 stationary there, its error is of second order and its derivative needs no adjoint solve.
+
+A *slab* has fixed temperatures on two opposite faces, and the others insulate. A *cell* repeats.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from guidejax.thermal.conjugate_gradients import Minimum, Stopping, minimise_energy
 from guidejax.thermal.elements import (
     Elements,
+    Gradient,
     Nodes,
+    Temperature,
     centre_gradient,
     gradient_product,
     net_outflow,
 )
+from guidejax.thermal.mapping import map_images
 from guidejax.thermal.preconditioners import periodic_inverse, slab_inverse
 
+DIRECTIONS = "kx", "ky", "kz"
+TOLERANCE = 1e-4
+MAX_ITERATIONS = 5_000
 # Below this share of the best conductor's conductivity, the tolerance is absolute: 0 has no digits.
-SMALLEST_RELATIVE = 1e-6
-# The error is the sum of all the energy still to be lost. Slow convergence has a long tail, so the
-# estimate is the last step's loss, taken to recur for this share of the steps so far.
-TAIL_SHARE = 0.25
-# To see past a plateau, the estimate shrinks by at most (n / (n + this))² in step n.
-PLATEAU_STEPS = 8.0
+NEGLIGIBLE_CONDUCTIVITY = 1e-6
 
 
 class Solution(NamedTuple):
-    """An effective conductivity, the solver's status, and the temperature less its uniform part."""
+    """An effective conductivity or tensor, and the solver's status in each direction."""
 
     conductivity: Float[Array, "*tensor"]
     converged: Bool[Array, "*directions"]
     iterations: Int[Array, "*directions"]
-    fluctuation: Nodes
 
 
-class _Iterate(NamedTuple):
-    fluctuation: Nodes
-    residual: Nodes
-    direction: Nodes
-    residual_norm: Float[Array, ""]  # Squared, in the preconditioner's metric.
-    energy: Float[Array, ""]
-    error: Float[Array, ""]
-    steps: Int[Array, ""]
+def element_conductivity(solid: Array, pore_conductivity: ArrayLike) -> Elements:
+    """Each pixel's conductivity, from its share s of solid: s + (1 − s) × the pores'."""
+    solid = solid.astype(jnp.result_type(float))
+    return solid + (1 - solid) * pore_conductivity
 
 
-def solve_slab(local: Elements, tolerance: Any, max_iterations: Any) -> Solution:
-    """Conduction along the last axis, whose ends have fixed temperatures. Other faces insulate.
-
-    Args:
-        local: Each element's conductivity.
-    """
-    gradient = np.eye(local.ndim, dtype=local.dtype)[-1]
-    around = jnp.pad(_normalised(local), 1)
-    fluctuation, converged, steps = _minimise_energy(
-        around, "constant", slab_inverse, gradient, _normalised(local), tolerance, max_iterations
-    )
-    temperature = fluctuation, gradient
-    conductivity = _mean(local * gradient_product(temperature, temperature))
-    return Solution(conductivity, converged, steps, fluctuation)
+def solve_slab(conductivity: Elements, stopping: Stopping) -> Solution:
+    """The effective conductivity along the last axis, mean(k |∇T|²)."""
+    minimum = _slab_fluctuation(conductivity, stopping)
+    temperature = Temperature(minimum.position, _along_last_axis(conductivity))
+    effective = _mean(conductivity * gradient_product(temperature, temperature))
+    return Solution(effective, minimum.converged, minimum.iterations)
 
 
-def solve_cell(local: Elements, tolerance: Any, max_iterations: Any) -> Solution:
+def solve_slabs(conductivity: Elements, stopping: Stopping) -> Solution:
+    """kx, ky and any kz, by `solve_slab` along each axis."""
+    turned = [conductivity.swapaxes(-1 - direction, -1) for direction in range(conductivity.ndim)]
+    if len(set(conductivity.shape)) == 1:  # One compiled solver then serves every direction.
+        return map_images(lambda slab: solve_slab(slab, stopping), jnp.stack(turned))
+    solutions = [solve_slab(slab, stopping) for slab in turned]
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *solutions)
+
+
+def solve_cell(conductivity: Elements, stopping: Stopping) -> Solution:
     """The tensor of a periodic cell, Kᵢⱼ = mean(k ∇Tᵢ · ∇Tⱼ), in the order x, y(, z)."""
-    gradients = jnp.eye(local.ndim, dtype=local.dtype)[::-1]
-    scaled = _normalised(local)
-    around = jnp.pad(scaled, (1, 0), "wrap")
+    gradients = jnp.eye(conductivity.ndim, dtype=conductivity.dtype)[::-1]
 
-    def solve(gradient: Array) -> tuple[Nodes, Array, Array]:
-        fluctuation, *status = _minimise_energy(
-            around, "wrap", periodic_inverse, gradient, scaled, tolerance, max_iterations
-        )
-        return jnp.pad(fluctuation, (0, 1), "wrap"), status[0], status[1]
+    def solve(gradient: Gradient) -> Minimum:
+        minimum = _fluctuation(conductivity, gradient, stopping, is_periodic=True)
+        return minimum._replace(position=jnp.pad(minimum.position, (0, 1), "wrap"))
 
-    fluctuations, converged, steps = map_solves(solve, gradients)
+    minima = map_images(solve, gradients)
 
     def entry(pair: Int[Array, " 2"]) -> Float[Array, ""]:
-        one, other = ((fluctuations[axis], gradients[axis]) for axis in pair)
-        return _mean(local * gradient_product(one, other))
+        one, other = (Temperature(minima.position[axis], gradients[axis]) for axis in pair)
+        return _mean(conductivity * gradient_product(one, other))
 
-    rows, columns = np.triu_indices(local.ndim)
-    entries = map_solves(entry, np.stack([rows, columns], 1))
+    rows, columns = np.triu_indices(conductivity.ndim)
+    entries = map_images(entry, np.stack([rows, columns], 1))
     tensor = jnp.zeros_like(gradients).at[rows, columns].set(entries).at[columns, rows].set(entries)
-    return Solution(tensor, converged, steps, fluctuations)
+    return Solution(tensor, minima.converged, minima.iterations)
 
 
-def heat_flux(local: Elements, fluctuation: Nodes) -> Float[Array, "*elements axes"]:
-    """The flux at the elements' centres for `solve_slab`. Solid alone would carry 1 along it."""
-    return local[..., None] * centre_gradient(fluctuation).at[..., -1].add(1)
+def slab_flux(conductivity: Elements, stopping: Stopping) -> Float[Array, "*elements axes"]:
+    """k ∇T at the elements' centres, for flow along the last axis. NaN if the solve fails."""
+    minimum = _slab_fluctuation(conductivity, stopping)
+    gradient = centre_gradient(minimum.position) + _along_last_axis(conductivity)
+    return jnp.where(minimum.converged, conductivity[..., None] * gradient, jnp.nan)
 
 
-def map_solves(function: Any, items: Any) -> Any:
-    """Map over solves: in turn on a CPU, so that each stays in cache and stops when it is done."""
-    if jax.default_backend() == "cpu":
-        return jax.lax.map(function, items)
-    return jax.vmap(function)(items)
+def _along_last_axis(like: Elements) -> Gradient:
+    return np.eye(like.ndim, dtype=like.dtype)[-1]
+
+
+def _slab_fluctuation(conductivity: Elements, stopping: Stopping) -> Minimum:
+    return _fluctuation(conductivity, _along_last_axis(conductivity), stopping, is_periodic=False)
+
+
+def _fluctuation(
+    conductivity: Elements, gradient: Gradient, stopping: Stopping, *, is_periodic: bool
+) -> Minimum:
+    """The fluctuation of least energy. Autodiff sees a constant, as the energy is stationary."""
+    fixed = jax.lax.stop_gradient(conductivity)
+    scaled = fixed / jnp.maximum(fixed.max(), jnp.finfo(fixed.dtype).tiny)
+    precondition: Callable[[Nodes], Nodes]
+    if is_periodic:
+        padded, padding, precondition = jnp.pad(scaled, (1, 0), "wrap"), "wrap", periodic_inverse
+    else:
+        # Elements that conduct nothing surround a slab, and its preconditioner holds the two ends.
+        padded, padding, precondition = jnp.pad(scaled, 1), "constant", slab_inverse
+
+    def stiffness(fluctuation: Nodes) -> Nodes:
+        # Without the barrier, XLA would redo the padding for each term of the stencil.
+        values = jax.lax.optimization_barrier(jnp.pad(fluctuation, 1, padding))
+        return net_outflow(padded, Temperature(values))
+
+    uniform = Temperature(jnp.zeros([side + 1 for side in padded.shape], scaled.dtype), gradient)
+    load, negligible = -net_outflow(padded, uniform), NEGLIGIBLE_CONDUCTIVITY * scaled.size
+    return minimise_energy(stiffness, precondition, load, scaled.sum(), negligible, stopping)
 
 
 def _mean(values: Elements) -> Float[Array, ""]:
     # The flip keeps XLA from fusing the stencil into the sum, which on a CPU is 30 times slower.
     return jnp.flip(values, 0).mean()
-
-
-def _normalised(local: Elements) -> Elements:
-    fixed = jax.lax.stop_gradient(local)
-    return fixed / jnp.maximum(fixed.max(), jnp.finfo(local.dtype).tiny)
-
-
-def _minimise_energy(
-    around: Elements,
-    padding: str,
-    precondition: Callable[[Nodes], Nodes],
-    gradient: Any,
-    local: Elements,
-    tolerance: Any,
-    max_iterations: Any,
-) -> tuple[Nodes, Bool[Array, ""], Int[Array, ""]]:
-    """The fluctuation, whether it converged, and the steps taken.
-
-    Library solvers stop on the residual. This stops on the energy, in about half the steps.
-    """
-
-    def is_converged(state: _Iterate) -> Bool[Array, ""]:
-        return state.error <= tolerance * jnp.maximum(state.energy, SMALLEST_RELATIVE * local.size)
-
-    def step(state: _Iterate) -> _Iterate:
-        preconditioned = precondition(state.residual)
-        norm = jnp.vdot(state.residual, preconditioned, precision="highest")
-        direction = preconditioned + _ratio(norm, state.residual_norm) * state.direction
-        # Without the barrier, XLA would redo the padding for each term of the stencil.
-        outflow = net_outflow(around, jax.lax.optimization_barrier(jnp.pad(direction, 1, padding)))
-        length = _ratio(norm, jnp.vdot(direction, outflow, precision="highest"))
-        loss = length * norm
-        decay = (state.steps / (state.steps + PLATEAU_STEPS)) ** 2
-        error = jnp.maximum(loss * TAIL_SHARE * (1 + state.steps), decay * state.error)
-        return _Iterate(
-            state.fluctuation + length * direction,
-            state.residual - length * outflow,
-            direction,
-            norm,
-            state.energy - loss,
-            error.astype(local.dtype),
-            state.steps + 1,
-        )
-
-    residual = -net_outflow(around, jnp.zeros([n + 1 for n in around.shape], local.dtype), gradient)
-    zeros, energy = jnp.zeros_like(residual), local.sum()
-    start = _Iterate(zeros, residual, zeros, 0 * energy, energy, energy, jnp.int32(0))
-    end = jax.lax.while_loop(lambda s: ~is_converged(s) & (s.steps < max_iterations), step, start)
-    return end.fluctuation, is_converged(end), end.steps
-
-
-def _ratio(top: Array, bottom: Array) -> Array:
-    return jnp.where(bottom > 0, top / bottom, 0)

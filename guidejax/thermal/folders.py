@@ -1,6 +1,6 @@
 """Files of images and volumes: measuring them, reading them for training, and writing results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations_with_replacement, groupby, islice
 from pathlib import Path
 from typing import Any
@@ -21,13 +21,14 @@ from guidejax.storage.earlier import IMAGE_TABLE
 from guidejax.storage.files import FilePath
 from guidejax.storage.tables import write_table
 from guidejax.thermal.checks import require_dimensions, require_shape
-from guidejax.thermal.data import MAX_IMAGES, Microstructures, tiles
-from guidejax.thermal.fields import SIDE
-from guidejax.thermal.measurement import DIRECTIONS, measure, measure_tensor, principal_axes
+from guidejax.thermal.data import MAX_IMAGES, TILE_SIDE, Microstructures, tiles
+from guidejax.thermal.fem import DIRECTIONS
+from guidejax.thermal.measurement import measure
 from guidejax.thermal.pores import morphology
 from guidejax.thermal.surfaces import write_stl
+from guidejax.thermal.tensors import principal_axes
 
-_AT_ONCE = {2: 64, 3: 1}  # By dimensions.
+MEASURED_AT_ONCE = {2: 64, 3: 1}  # By dimensions. A batch fills the cores.
 
 
 def measure_files(
@@ -37,13 +38,14 @@ def measure_files(
     *,
     dimensions: int = 2,
     tensor: bool = False,
-    **limits: Any,
+    **stopping: Any,
 ) -> pd.DataFrame:
     """One row an image or volume: its size, conductivities, the solver's status and `morphology`.
 
     Args:
         tensor: Take each as a periodic cell. In place of kx and ky, the columns are then the
             tensor's entries (kxx, kxy, …), its principal values (k1, …) and their axes (k1_x, …).
+        stopping: The `tolerance` and `max_iterations` of `conductivity`.
     """
     require_dimensions(dimensions)
     images = (read_images if dimensions == 2 else read_volumes)(sources, solid)
@@ -52,23 +54,27 @@ def measure_files(
             require_shape(image.shape, dimensions)
         except InputError as error:
             raise InputError(f"{name} is too large; crop it. {error}") from error
-    solve, columns = (measure_tensor, _tensor_columns) if tensor else (measure, _direction_columns)
-    parts = []
+    tables = []
     with progress("Measuring", len(images)) as advance:
-        # Neighbours of one size make a batch, which fills the cores.
-        for shape, alike in groupby(images, lambda name: images[name].shape):
-            size = dict(zip(("width", "height", "depth"), shape[::-1], strict=False))
-            while names := list(islice(alike, _AT_ONCE[dimensions])):
-                stack = np.stack([images[name] for name in names])
-                result = solve(stack, pore_conductivity, dimensions=dimensions, **limits)
-                status = {
-                    "converged": result.converged.all(1),
-                    "iterations": result.iterations.max(1),
-                }
-                table = pd.DataFrame({"file": names} | size | columns(result.conductivity) | status)
-                parts.append(table.join(morphology(stack, dimensions=dimensions)))
-                advance(len(names))
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+        for names in _batches_of_one_size(images, MEASURED_AT_ONCE[dimensions]):
+            stack = np.stack([images[name] for name in names])
+            result = measure(
+                stack, pore_conductivity, dimensions=dimensions, tensor=tensor, **stopping
+            )
+            size = dict(zip(("width", "height", "depth"), stack.shape[:0:-1], strict=False))
+            values = (_tensor_columns if tensor else _direction_columns)(result.conductivity)
+            status = {"converged": result.converged.all(1), "iterations": result.iterations.max(1)}
+            table = pd.DataFrame({"file": names} | size | values | status)
+            tables.append(table.join(morphology(stack, dimensions=dimensions)))
+            advance(len(names))
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def _batches_of_one_size(images: Mapping[str, np.ndarray], most: int) -> Iterator[list[str]]:
+    """The names in their order, in runs of images that have one shape."""
+    for _, alike in groupby(images, lambda name: images[name].shape):
+        while names := list(islice(alike, most)):
+            yield names
 
 
 def _direction_columns(values: np.ndarray) -> dict[str, Any]:
@@ -96,7 +102,7 @@ def read_folder(
     """
     images = read_images(folder, solid)
     shortest = min(min(image.shape) for image in images.values())
-    side = min(SIDE[2], shortest) if tile is None else tile
+    side = min(TILE_SIDE, shortest) if tile is None else tile
     cut, count = [], 0
     for name, image in images.items():
         try:

@@ -10,24 +10,19 @@ from jaxtyping import Bool, Float
 
 from guidejax.errors import InputError, require_count
 from guidejax.storage.files import FilePath
-from guidejax.thermal.bounds import broken_bound
 from guidejax.thermal.checks import require_between
 from guidejax.thermal.ellipsoids import LEAST_GAP
-from guidejax.thermal.maxwell import filled
-from guidejax.thermal.measurement import DIRECTIONS
+from guidejax.thermal.fem import DIRECTIONS
+from guidejax.thermal.messages import one_shot_message, search_message
 from guidejax.thermal.model import DEFAULT_PORES, ThermalModel, load
 from guidejax.thermal.pores import morphology, thinnest_wall
-from guidejax.thermal.reach import Coverage
-from guidejax.thermal.request import Request, spell_conductivity
+from guidejax.thermal.refusals import refusal
+from guidejax.thermal.request import Request
 from guidejax.thermal.search import Candidates, one_shot, search
 
 MAX_COUNT = {2: 10_000, 3: 1_000}  # By dimensions.
-# The nearest reachable conductivities are given to this many decimals, so that they can be typed.
-DECIMALS = 3
-# One shot has no tolerance of its own, so it is refused if it breaks a bound by more than this.
-ONE_SHOT_TOLERANCE = 0.01
-# Refinement often gets past the edge of the examples, so a request this far beyond it is tried.
-TRIED_BEYOND_REACH = 0.1
+# The least is the solver's own tolerance.
+TOLERANCE_RANGE = 1e-4, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,28 +114,22 @@ def generate(
     """
     target = (kx, ky) if kz is None else (kx, ky, kz)
     request = Request.checked(target, pore_conductivity, porosity, min_wall)
-    require_between("tolerance (0.01 is 1%)", tolerance, 1e-4, 0.5)
+    require_between("tolerance (0.01 is 1%)", tolerance, *TOLERANCE_RANGE)
     require_count("n", n, most=MAX_COUNT[request.dimensions])
     require_count("seed", seed, least=0)
     model = _model_for(request, model, pores)
-    empty = model.reach.nearest(request.conductivity, request.pore_conductivity)
-    if refusal := _refusal(request, model, empty, tolerance if refine else None):
-        return refusal
+    nearest_empty = model.reach.nearest(request.conductivity, request.pore_conductivity)
+    promised = tolerance if refine else None
+    if refused := refusal(request, model, nearest_empty, promised):
+        return Generated(request, model, *Candidates.none(model), promised, *refused)
 
     rng = np.random.default_rng(seed)
     if not refine:
-        drawn = one_shot(model, request, empty, n, rng)
-        return Generated(request, model, *drawn, None, _one_shot_message(request, drawn))
-    kept, best = search(model, request, empty, n, tolerance, rng)
-    found, within = len(kept.images), f"within {100 * tolerance:g}% of {request}"
-    if found == 0:
-        nearest = tuple(best.conductivity[0].round(4).tolist()) if len(best.images) else None
-        message = f"No {_noun(request)} came {within}. {_shortfall(request, model, best)}"
-        return Generated(request, model, *kept, tolerance, message, nearest)
-    message = f"{_count(found, _noun(request))} {within}."
-    if found < n:
-        message += f" That is fewer than the {n} asked for: a wider tolerance would give more."
-    return Generated(request, model, *kept, tolerance, message)
+        drawn = one_shot(model, request, nearest_empty, n, rng)
+        return Generated(request, model, *drawn, None, one_shot_message(request, drawn))
+    findings = search(model, request, nearest_empty, n, tolerance, rng)
+    message = search_message(request, model, findings, n, tolerance)
+    return Generated(request, model, *findings.accepted, tolerance, message, findings.nearest)
 
 
 def _model_for(
@@ -160,77 +149,6 @@ def _model_for(
         model = model.set_to(pores=pores)
     return model.set_to(
         pore_conductivity=request.pore_conductivity,
-        gap=max(LEAST_GAP, (request.min_wall or 0) + _pixel_diagonal(request)),
+        gap=max(LEAST_GAP, (request.min_wall or 0) + request.pixel_diagonal),
         has_porosity=request.porosity is not None,
     )
-
-
-def _pixel_diagonal(request: Request) -> float:
-    """Drawing two pores in pixels can thin the wall between them by this much."""
-    return request.dimensions**0.5
-
-
-def _refusal(
-    request: Request, model: ThermalModel, empty: np.ndarray, tolerance: float | None
-) -> Generated | None:
-    """The result for a request that is not worth trying, given the nearest point within reach."""
-    target, reached = np.array(request.conductivity), filled(empty, request.pore_conductivity)
-    nearest = tuple(np.round(reached, DECIMALS).tolist())
-    kind = "pair" if request.dimensions == 2 else "triple"
-    offer = f"The nearest reachable {kind} is {spell_conductivity(nearest)}"
-    offer += ", if the porosity is left free." if request.porosity else "."
-
-    def refuse(message: str, nearest: Any = None, is_impossible: bool = False) -> Generated:
-        nothing = Candidates.none(model)
-        return Generated(request, model, *nothing, tolerance, message, nearest, is_impossible)
-
-    slack = 0 if tolerance is None else max(tolerance, TRIED_BEYOND_REACH)
-    is_within_reach = np.allclose(target, reached, rtol=slack, atol=10.0**-DECIMALS)
-    if reason := broken_bound(request, tolerance or ONE_SHOT_TOLERANCE):
-        message = f"No material has {request}. {reason}"
-        if np.allclose(target, nearest, rtol=0, atol=10.0**-DECIMALS):  # The porosity is at fault.
-            return refuse(message, is_impossible=True)
-        return refuse(f"{message} {offer}", nearest, is_impossible=True)
-    beyond = f"{request} breaks no physical bound, but is beyond {_name(model)}."
-    if isinstance(model.learnt_from, Coverage):
-        widest = model.learnt_from.widest_gap(model.pores or 0, request.pore_conductivity)
-        if model.setting.gap > widest:
-            thickest = int(widest - _pixel_diagonal(request))
-            return refuse(
-                f"{beyond} Its walls go up to {thickest}; fewer pores allow thicker ones."
-            )
-    return None if is_within_reach else refuse(f"{beyond} {offer}", nearest)
-
-
-def _one_shot_message(request: Request, drawn: Candidates) -> str:
-    message = (
-        f"{_count(len(drawn.images), _noun(request))} for {request} in one shot, with a median "
-        f"error of {np.median(request.error(drawn.conductivity)):.1%}"
-    )
-    if request.porosity:
-        message += f" and a median porosity of {np.median(drawn.porosity):.3f}"
-    return message + "."
-
-
-def _shortfall(request: Request, model: ThermalModel, best: Candidates) -> str:
-    """What to try after a search that found nothing."""
-    beyond = f"That breaks no physical bound, but is beyond {_name(model)}."
-    if len(best.images) == 0:
-        flaw = "a wall that is too thin" if request.min_wall else "pores that touch"
-        return f"{beyond} Each that it drew had {flaw}."
-    reached = spell_conductivity(best.conductivity[0], ".4f")
-    if request.porosity:
-        reached += f" at a porosity of {best.porosity[0]:.3f}"
-    return f"{beyond} The nearest reached is {reached}; ask for that, or widen the tolerance."
-
-
-def _name(model: ThermalModel) -> str:
-    return f"the model with {_count(model.pores, 'pore')}" if model.pores else "this model"
-
-
-def _noun(request: Request) -> str:
-    return "image" if request.dimensions == 2 else "volume"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

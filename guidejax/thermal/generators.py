@@ -12,11 +12,13 @@ from guidejax.storage.trees import stored_as
 from guidejax.thermal.conditions import Condition
 from guidejax.thermal.ellipsoid_generator import EllipsoidGenerator
 from guidejax.thermal.ellipsoids import Ellipsoids
-from guidejax.thermal.fem import map_solves
 from guidejax.thermal.field_generator import FieldGenerator, Raster
+from guidejax.thermal.mapping import map_images
 
 Generator = EllipsoidGenerator | FieldGenerator
 Layout = Ellipsoids | Raster
+
+DRAWN_A_CALL = {2: 4, 3: 1}  # By dimensions. A call for one small image would be mostly overhead.
 
 
 @stored_as("thermal architecture")
@@ -27,7 +29,7 @@ class Architecture:
     Attributes:
         pores: How many ellipses or ellipsoids there are, or None for pores of any shape.
         resolution: The side of the fields that the critic reads.
-        is_mixed: The networks also read the second phase, the porosity, the wall and the count,
+        is_mixed: The networks also read the second phase, the porosity, the gap and the count,
             which may then be anything up to `pores`.
     """
 
@@ -54,9 +56,9 @@ def draw_images(
 ) -> Bool[np.ndarray, "n *sides"]:
     """The binary image for each row of noise and its condition."""
     inputs = jax.tree.map(lambda values: np.asarray(values, np.float32), (noise, conditions))
-    chunk = 4 if conditions.empty.shape[1] == 2 else 1
+    chunk = DRAWN_A_CALL[conditions.dimensions]
     return batch_map(_draw, inputs, generator, chunk=chunk, vectorised=True)
 
 
 def _draw(inputs: tuple[Array, Condition], generator: Generator) -> Bool[Array, "n *sides"]:
-    return map_solves(lambda one: lay_out(generator, *one).field() > 0, inputs)
+    return map_images(lambda one: lay_out(generator, *one).field() > 0, inputs)

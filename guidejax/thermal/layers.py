@@ -6,16 +6,21 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from guidejax.thermal.conditions import Condition, feature_counts
+from guidejax.thermal.conditions import (
+    Condition,
+    conductivity_feature_count,
+    setting_feature_count,
+)
 
-CELL = 4  # Field values along the side of a cell.
+PATCH = 4  # Field values along the side of a patch, which a network treats as one position.
 
 
 class SettingEncoder(nnx.Module):
-    """Turns a whole request into a shift of a layer that reads only its conductivities."""
+    """Turns a whole condition into a shift of a layer that reads only its conductivities."""
 
     def __init__(self, dimensions: int, width: int, rngs: nnx.Rngs):
-        self.hidden = nnx.Linear(sum(feature_counts(dimensions)), width, rngs=rngs)
+        features = conductivity_feature_count(dimensions) + setting_feature_count(dimensions)
+        self.hidden = nnx.Linear(features, width, rngs=rngs)
         self.output = nnx.Linear(width, width, rngs=rngs)
 
     def __call__(self, condition: Condition) -> Float[Array, " width"]:
@@ -29,14 +34,14 @@ def windows(grid: Float[Array, "*n channels"]) -> Float[Array, "*fewer more_chan
     return jnp.concatenate([grid[shift] for shift in shifts], -1)
 
 
-def to_cells(field: Float[Array, "*sides"]) -> Float[Array, "*cells channels"]:
-    """Fold each cell of a field into channels."""
-    n, axes = len(field) // CELL, range(2 * field.ndim)
-    cells = field.reshape((n, CELL) * field.ndim).transpose(*axes[::2], *axes[1::2])
-    return cells.reshape(*(n,) * field.ndim, -1)
+def to_patches(field: Float[Array, "*sides"]) -> Float[Array, "*patches channels"]:
+    """Fold each patch of a field into channels."""
+    n, axes = len(field) // PATCH, range(2 * field.ndim)
+    patches = field.reshape((n, PATCH) * field.ndim).transpose(*axes[::2], *axes[1::2])
+    return patches.reshape(*(n,) * field.ndim, -1)
 
 
-def from_cells(cells: Float[Array, "n n 16"]) -> Float[Array, "side side"]:
-    """Undo `to_cells`, for an image."""
-    n = len(cells)
-    return cells.reshape(n, n, CELL, CELL).swapaxes(1, 2).reshape(n * CELL, n * CELL)
+def from_patches(patches: Float[Array, "n n 16"]) -> Float[Array, "side side"]:
+    """Undo `to_patches`, for an image."""
+    n = len(patches)
+    return patches.reshape(n, n, PATCH, PATCH).swapaxes(1, 2).reshape(n * PATCH, n * PATCH)

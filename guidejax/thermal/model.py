@@ -20,9 +20,9 @@ from guidejax.thermal.checks import require_dimensions
 from guidejax.thermal.conditions import Condition
 from guidejax.thermal.ellipsoid_generator import noise_size
 from guidejax.thermal.ellipsoids import LEAST_GAP
+from guidejax.thermal.fem import DIRECTIONS
 from guidejax.thermal.fields import Field, field_properties
 from guidejax.thermal.generators import Architecture, Generator, draw_images, lay_out
-from guidejax.thermal.measurement import DIRECTIONS, TOLERANCE
 from guidejax.thermal.reach import Coverage, Reach
 
 DEFAULT_PORES = 4
@@ -50,9 +50,9 @@ class Setting:
 
 @dataclass(frozen=True, eq=False)
 class ThermalModel:
-    """A generator of microstructures, for one count of pores, second phase and wall.
+    """A generator of microstructures, set to one count of pores, second phase and gap.
 
-    Its latent vector is the conductivities that the shape would have with empty pores, then
+    Its latent vector is the conductivities that the image would have with empty pores, then
     standard normal noise, and then the porosity if one is asked for.
 
     Attributes:
@@ -99,7 +99,13 @@ class ThermalModel:
 
     def draw(self, latents: Float[np.ndarray, "n latent"]) -> Bool[np.ndarray, "n *sides"]:
         """The image or volume of each latent vector."""
-        return draw_images(self.generator, *self.inputs(np.asarray(latents, np.float32)))
+        rows = np.asarray(latents, np.float32)
+        if rows.ndim != 2:
+            raise InputError(
+                f"draw takes a row for each latent vector, not the shape {rows.shape}. For one "
+                "vector, use draw([latent])[0]."
+            )
+        return draw_images(self.generator, *self.inputs(rows))
 
     def field(self, latent: Latent) -> Field:
         """One latent vector's smooth field, positive in the solid. A pure JAX function."""
@@ -107,7 +113,7 @@ class ThermalModel:
 
     def conductivity(self, latent: Latent) -> Float[Array, " d"]:
         """The conductivities of one latent vector's binary image, by FEM. Pure, differentiable."""
-        return field_properties(self.field(latent), self.setting.pore_conductivity, TOLERANCE)[:-1]
+        return field_properties(self.field(latent), self.setting.pore_conductivity)[:-1]
 
     def inputs(self, latents: Any) -> tuple[Any, Condition]:
         """The generator's noise and condition for latent vectors `(..., latent)`."""
@@ -119,9 +125,11 @@ class ThermalModel:
         xp, setting = latents.__array_namespace__(), self.setting
         ones = xp.ones_like(latents[..., 0])
         condition = Condition(
-            latents[..., : self.dimensions],
-            latents[..., -1] * setting.has_porosity,
-            *(ones * value for value in (setting.pore_conductivity, setting.gap, self.pores or 0)),
+            empty_conductivity=latents[..., : self.dimensions],
+            porosity=latents[..., -1] * setting.has_porosity,
+            pore_conductivity=ones * setting.pore_conductivity,
+            gap=ones * setting.gap,
+            pore_count=ones * (self.pores or 0),
         )
         noise = latents[..., self.dimensions : self.dimensions + self._noise_size]
         # The noise of pores that do not exist is 0.
@@ -130,7 +138,7 @@ class ThermalModel:
 
     def latents(self, noise: np.ndarray, conditions: Condition) -> Float[np.ndarray, "n latent"]:
         """The inverse of `inputs`."""
-        parts = conditions.empty, noise[:, : self._noise_size], conditions.porosity
+        parts = conditions.empty_conductivity, noise[:, : self._noise_size], conditions.porosity
         return np.column_stack(parts)[:, : self.latent_size].astype(np.float32)
 
     def save(self, path: FilePath) -> None:
@@ -145,6 +153,7 @@ class ThermalModel:
 
     @property
     def _noise_size(self) -> int:
+        """The noise that this count of pores reads, which may be less than the generator takes."""
         if self.pores is None:
             return self.generator.noise_size
         return noise_size(self.dimensions, self.pores)
@@ -157,9 +166,7 @@ def load(source: FilePath | int = DEFAULT_PORES, *, dimensions: int = 2) -> Ther
         return _shipped(dimensions).set_to(pores=source)
     with saving.read(str(source), saving.MODEL) as saved:
         if saved["version"] == 1:
-            saved["architecture"] = Architecture(saved["pores"], saved["resolution"])
-            saved["learnt_from"] = Reach(saved["reach"].reshape(-1, 2))
-            saved["setting"] = Setting(saved["pores"])
+            saved = _from_format_1(saved)
         architecture = saved["architecture"]
         blank = jax.eval_shape(lambda: architecture.generator(nnx.Rngs(0)))
         generator = saving.with_weights(blank, saved["weights"])
@@ -167,6 +174,15 @@ def load(source: FilePath | int = DEFAULT_PORES, *, dimensions: int = 2) -> Ther
         return ThermalModel(
             generator, architecture, saved["learnt_from"], history, saved["setting"]
         )
+
+
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has only images, with empty pores and one count of them."""
+    return saved | {
+        "architecture": Architecture(saved["pores"], saved["resolution"]),
+        "learnt_from": Reach(saved["reach"].reshape(-1, 2)),
+        "setting": Setting(saved["pores"]),
+    }
 
 
 @cache

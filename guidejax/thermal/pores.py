@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from jaxtyping import ArrayLike, Bool, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 from scipy import ndimage
 from scipy.spatial import KDTree
 from skimage.measure import regionprops
@@ -10,15 +10,15 @@ from skimage.measure import regionprops
 from guidejax.errors import require_count
 from guidejax.thermal.checks import as_images, require_between
 
-MIN_AREA = 6
-ANGLE_TOLERANCE = 15.0
+MIN_AREA = 6  # Pixels. A smaller pore has no shape to speak of.
+ANGLE_TOLERANCE = 15.0  # Degrees.
 # A rounder pore has no orientation to speak of.
-ELONGATED = 1.5
+LEAST_ASPECT_RATIO = 1.5
 
-_COUNTS = {"pores": int, "other_pores": int, "porosity": float}
-_SHAPES = {"ellipticity": float, "orientation": float, "orientation_consistency": float}
+_COUNT_COLUMNS = {"pores": int, "other_pores": int, "porosity": float}
+_SHAPE_COLUMNS = {"ellipticity": float, "orientation": float, "orientation_consistency": float}
 
-Solid = Bool[np.ndarray, "*sides"]
+Image = Bool[np.ndarray, "*sides"]
 
 
 def morphology(
@@ -48,27 +48,32 @@ def morphology(
         labels, is_counted = _label(image, min_area)
         shapes = _shapes(labels, is_counted, angle_tolerance) if dimensions == 2 else ()
         rows.append((*_counts(is_counted), 1 - image.mean(), *shapes))
-    columns = _COUNTS | _SHAPES if dimensions == 2 else _COUNTS
+    columns = _COUNT_COLUMNS | _SHAPE_COLUMNS if dimensions == 2 else _COUNT_COLUMNS
     return pd.DataFrame(rows, columns=list(columns)).astype(columns)
 
 
-def count_pores(solid: Solid) -> tuple[int, int]:
+def porosities(images: Bool[np.ndarray, "n *sides"]) -> Float[np.ndarray, " n"]:
+    """The share of each image that is not solid."""
+    return 1 - images.mean(tuple(range(1, images.ndim)))
+
+
+def count_pores(solid: Image) -> tuple[int, int]:
     """The columns `pores` and `other_pores` of `morphology`, for one image or volume."""
     return _counts(_label(solid, MIN_AREA)[1])
 
 
-def thinnest_wall(solid: Solid) -> float:
+def thinnest_wall(solid: Image) -> float:
     """The least distance between two pores, with pixels as squares. NaN for fewer than two."""
     labels, count = ndimage.label(~solid)
     if count < 2:
         return np.nan
     if ndimage.label(~solid, np.ones((3,) * solid.ndim))[1] < count:
         return 0.0  # Two pores share a corner.
-    # Squares of a grid are nearest at their corners, so only corners on a wall are compared.
+    # Squares of a grid are nearest at their corners, so only corners on a surface are compared.
     padded = np.pad(labels, (0, 1))
     owners = ndimage.maximum_filter(padded, 2, mode="constant")
-    is_on_wall = owners > ndimage.minimum_filter(padded, 2, mode="constant")
-    corners, owners, least = np.argwhere(is_on_wall), owners[is_on_wall] - 1, np.inf
+    is_on_surface = owners > ndimage.minimum_filter(padded, 2, mode="constant")
+    corners, owners, least = np.argwhere(is_on_surface), owners[is_on_surface] - 1, np.inf
     # Any two pores differ in some bit of their numbers, so a search for each bit covers all pairs.
     for bit in range((count - 1).bit_length()):
         is_set = (owners >> bit) % 2 == 1
@@ -77,7 +82,7 @@ def thinnest_wall(solid: Solid) -> float:
     return float(least)
 
 
-def _label(solid: Solid, min_area: int) -> tuple[Int[np.ndarray, "*sides"], np.ndarray]:
+def _label(solid: Image, min_area: int) -> tuple[Int[np.ndarray, "*sides"], np.ndarray]:
     """Each pixel's pore, from 1, and by that number whether the pore is enclosed and not tiny."""
     # Solid conducts through a shared corner, so pores join only along a side.
     labels, _ = ndimage.label(~solid)
@@ -89,6 +94,7 @@ def _label(solid: Solid, min_area: int) -> tuple[Int[np.ndarray, "*sides"], np.n
 
 
 def _counts(is_counted: np.ndarray) -> tuple[int, int]:
+    """How many pores count, and how many do not. Label 0 is the solid."""
     return int(is_counted.sum()), int(np.sum(~is_counted[1:]))
 
 
@@ -99,7 +105,7 @@ def _shapes(
     fits = [_fit_ellipse(pore.coords) for pore in regionprops(labels) if is_counted[pore.label]]
     inside, aspect, angle = np.reshape(fits, (-1, 3)).T
     # A direction repeats every 180°, so doubled angles are averaged.
-    doubled = np.exp(2j * angle[aspect >= ELONGATED])
+    doubled = np.exp(2j * angle[aspect >= LEAST_ASPECT_RATIO])
     mean = np.angle(doubled.sum())
     aligned = np.degrees(np.abs(np.angle(doubled * np.exp(-1j * mean)))) / 2 <= angle_tolerance
     return (
@@ -114,6 +120,7 @@ def _fit_ellipse(pixels: np.ndarray) -> tuple[float, float, float]:
     offsets = pixels - pixels.mean(0)
     # A pixel is a square, with a variance of its own.
     variances, axes = np.linalg.eigh(offsets.T @ offsets / len(pixels) + np.eye(2) / 12)
-    inside = np.sum((offsets @ axes) ** 2 / variances, 1) <= 4
+    # A filled ellipse ends two standard deviations from its centre.
+    inside = np.sum((offsets @ axes) ** 2 / variances, 1) <= 2**2
     down, right = axes[:, 1]
     return inside.mean(), np.sqrt(variances[1] / variances[0]), np.arctan2(-down, right)

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from guidejax.thermal.elements import Nodes, net_outflow
+from guidejax.thermal.elements import Nodes, Temperature, net_outflow
 
 # Dense transforms cost each node the sum of the sides. Up to this side, by dimensions, they win.
 LARGEST_DENSE_SIDE = {2: 160, 3: 80}
 # A thinner grid is not halved, since rounding its side would change the problem too much.
 THINNEST_HALVED = 16
 # Jacobi's damping. For these elements, 8/9 smooths best in two dimensions, and 1 in three.
-DAMPING = 0.9
+JACOBI_DAMPING = 0.9
 
 
 def periodic_inverse(residual: Nodes) -> Nodes:
@@ -55,14 +55,18 @@ def _bar_modes(elements: int, insulated: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _compliance(angles: list[np.ndarray], like: Nodes) -> Nodes:
-    """One over the eigenvalue of each product of 1-D waves, or 0 for the constant one."""
+    """One over the eigenvalue of each product of 1-D waves, or 0 for the constant one.
+
+    A wave of angle θ per element has the mass m = (2 + cos θ) / 3 and the stiffness
+    s = 4 sin²(θ / 2). A product of such waves has the eigenvalue (∏ m) (∑ s / m).
+    """
     masses = [(2 + np.cos(angle)) / 3 for angle in angles]
     ratios = [4 * np.sin(a / 2) ** 2 / mass for a, mass in zip(angles, masses, strict=True)]
 
-    def spread(factors: list[np.ndarray]) -> tuple[Nodes, ...]:
+    def on_own_axes(factors: list[np.ndarray]) -> tuple[Nodes, ...]:
         return jnp.ix_(*(jnp.asarray(factor, like.dtype) for factor in factors))
 
-    eigenvalues = reduce(jnp.multiply, spread(masses)) * reduce(jnp.add, spread(ratios))
+    eigenvalues = reduce(jnp.multiply, on_own_axes(masses)) * reduce(jnp.add, on_own_axes(ratios))
     return jnp.where(eigenvalues > 0, 1 / eigenvalues, 0)
 
 
@@ -81,19 +85,20 @@ def _v_cycle(residual: Nodes) -> Nodes:
     # With an odd side, the coarse grid overhangs an insulated face and stops short of a fixed one.
     coarse_shape = (*(nodes // 2 + 1 for nodes in shape[:-1]), (shape[-1] + 1) // 2)
     uniform = jnp.pad(jnp.ones([nodes - 1 for nodes in shape], residual.dtype), 1)
-    diagonal = dimensions * 2 * (2 / 3) ** (dimensions - 1)
-    relaxation = jnp.pad(jnp.full(shape[-1] - 2, DAMPING / diagonal, residual.dtype), 1)
+    diagonal = dimensions * 2 * (2 / 3) ** (dimensions - 1)  # The stiffness matrix's, inside.
+    # It is 0 on the two fixed faces, so that they never move.
+    relaxation = jnp.pad(jnp.full(shape[-1] - 2, JACOBI_DAMPING / diagonal, residual.dtype), 1)
 
-    def left_by(guess: Nodes) -> Nodes:
+    def residual_after(guess: Nodes) -> Nodes:
         padded = jax.lax.optimization_barrier(jnp.pad(guess, 1))
-        return residual - net_outflow(uniform, padded)
+        return residual - net_outflow(uniform, Temperature(padded))
 
     guess = relaxation * residual
-    coarse = _restrict(left_by(guess), coarse_shape)
+    coarse = _restrict(residual_after(guess), coarse_shape)
     # An element of twice the side is 2^(d − 2) times as stiff.
     correction = slab_inverse(coarse) / 2 ** (dimensions - 2)
     guess = guess + (relaxation > 0) * _interpolate(correction, shape)
-    return guess + relaxation * left_by(guess)
+    return guess + relaxation * residual_after(guess)
 
 
 def _interpolate(coarse: Nodes, shape: tuple[int, ...]) -> Nodes:
@@ -101,8 +106,8 @@ def _interpolate(coarse: Nodes, shape: tuple[int, ...]) -> Nodes:
     for axis in reversed(range(coarse.ndim)):
         following = jax.lax.slice_in_dim(_pad_axis(coarse, axis, 0, 1), 1, None, axis=axis)
         pairs = jnp.stack([coarse, (coarse + following) / 2], axis + 1)
-        woven = jax.lax.optimization_barrier(jax.lax.collapse(pairs, axis, axis + 2))
-        coarse = jax.lax.slice_in_dim(woven, 0, shape[axis], axis=axis)
+        interleaved = jax.lax.optimization_barrier(jax.lax.collapse(pairs, axis, axis + 2))
+        coarse = jax.lax.slice_in_dim(interleaved, 0, shape[axis], axis=axis)
     return coarse
 
 

@@ -14,17 +14,17 @@ from scipy.optimize import LinearConstraint, minimize
 from scipy.spatial import ConvexHull, Delaunay
 
 from guidejax.storage.trees import stored_as
-from guidejax.thermal.maxwell import emptied, filled
+from guidejax.thermal.maxwell import OPEN_RANGE, emptied, filled
 
 # This share of the examples is peeled off the hull, since they are too rare to learn from.
-OUTLIERS = 0.02
+OUTLIER_SHARE = 0.02
 # The hull is widened by this, so that it has a volume even if the examples lie on a line.
-WIDENING = 1e-3
-# Maxwell's formula has poles at 0 and 1.
-OPEN_RANGE = 1e-4, 1 - 1e-4
+HULL_MARGIN = 1e-3
 # Examples whose count of pores is within this share of the one asked for stand in for it.
 SIMILAR_COUNT = 0.25
+# Fewer than this say too little about what the model can make.
 FEWEST_EXAMPLES = 40
+_ROUNDING = 1e-9  # A point this far outside a face is on it.
 
 
 @stored_as("thermal reach")
@@ -36,20 +36,21 @@ class Reach:
 
     @classmethod
     def of(cls, values: Float[np.ndarray, "n d"]) -> "Reach":
-        """The convex hull, less its outer layers."""
-        keep = (1 - OUTLIERS) * len(values)
+        """The convex hull of the examples, after its outer layers are peeled off."""
+        keep = (1 - OUTLIER_SHARE) * len(values)
         while True:
             outer = ConvexHull(values, qhull_options="QJ").vertices
             if len(values) - len(outer) < keep:
                 break
             values = np.delete(values, outer, 0)
-        steps = WIDENING * np.eye(values.shape[1])
+        steps = HULL_MARGIN * np.eye(values.shape[1])
         points = np.concatenate(values[outer, None] + np.vstack([steps, -steps]))
         return cls(points[ConvexHull(points).vertices])
 
     def contains(self, values: ArrayLike) -> Bool[np.ndarray, "*batch"]:
         """Whether each point `(..., d)` is within reach."""
-        return np.all(np.asarray(values) @ self._faces[:, :-1].T + self._faces[:, -1] <= 1e-9, -1)
+        normals, offsets = self._faces
+        return np.all(np.asarray(values) @ normals.T <= offsets + _ROUNDING, axis=-1)
 
     def nearest(self, target: ArrayLike, pore_conductivity: float = 0.0) -> Float[np.ndarray, " d"]:
         """The point whose conductivities, with this second phase, are nearest the target."""
@@ -66,7 +67,8 @@ class Reach:
         def distance(empty: np.ndarray) -> float:
             return np.sum((filled(empty, pore_conductivity) - target) ** 2) / scale
 
-        inside = LinearConstraint(self._faces[:, :-1], ub=-self._faces[:, -1])
+        normals, offsets = self._faces
+        inside = LinearConstraint(normals, ub=offsets)
         settings = {"bounds": [OPEN_RANGE] * len(target), "constraints": inside, "tol": 1e-10}
         return minimize(distance, middle, method="SLSQP", **settings).x
 
@@ -79,14 +81,20 @@ class Reach:
         return np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(chosen.shape[1]), n), chosen)
 
     @cached_property
-    def _faces(self) -> Float[np.ndarray, "faces d+1"]:
-        return ConvexHull(self.corners).equations
+    def _faces(self) -> tuple[Float[np.ndarray, "faces d"], Float[np.ndarray, " faces"]]:
+        """The region is where `normals @ x <= offsets`."""
+        equations = ConvexHull(self.corners).equations
+        return equations[:, :-1], -equations[:, -1]
 
 
 @stored_as("thermal coverage")
 @dataclass(frozen=True)
 class Coverage:
-    """The examples that a model of mixed data learnt from. Its reach depends on the request."""
+    """The examples that a model of mixed data learnt from. Its reach depends on the request.
+
+    Attributes:
+        empty: Their conductivities with empty pores.
+    """
 
     empty: Float[np.ndarray, "n d"]
     pores: Float[np.ndarray, " n"]
@@ -105,7 +113,7 @@ class Coverage:
         return float(gaps[-FEWEST_EXAMPLES:][0])
 
     def _similar(self, pores: int, pore_conductivity: float) -> Any:
-        """The examples of a similar count, whose pores are on the same side of the solid."""
+        """The examples of a similar count, whose pores are also a filler, or also are not."""
         rows = np.abs(self.pores - pores) <= SIMILAR_COUNT * pores
         rows &= (self.pore_conductivity > 1) == (pore_conductivity > 1)
         return rows if rows.sum() >= FEWEST_EXAMPLES else np.ones_like(rows)

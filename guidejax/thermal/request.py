@@ -8,12 +8,13 @@ from jaxtyping import Float
 
 from guidejax.errors import InputError
 from guidejax.thermal.checks import require_between
-from guidejax.thermal.data import MAX_PORE_CONDUCTIVITY
+from guidejax.thermal.fem import DIRECTIONS
 from guidejax.thermal.fields import SIDE
-from guidejax.thermal.measurement import DIRECTIONS
+from guidejax.thermal.synthetic import MAX_PORE_CONDUCTIVITY
 
 POROSITY_TOLERANCE = 0.005
-_LARGEST_NUMBER = 1e6
+# Anything up to this gets the bound that it breaks, which says more than an error would.
+MOST_CONDUCTIVITY = 1e6
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Request:
     ) -> "Request":
         """From a user's arguments."""
         for name, value in zip(DIRECTIONS, conductivity, strict=False):
-            require_between(f"{name} (relative to the solid's)", value, 0, _LARGEST_NUMBER)
+            require_between(f"{name} (relative to the solid's)", value, 0, MOST_CONDUCTIVITY)
         name = "pore_conductivity (relative to the solid's)"
         require_between(name, pore_conductivity, 0, MAX_PORE_CONDUCTIVITY)
         if min_wall is not None:
@@ -49,6 +50,21 @@ class Request:
         return len(self.conductivity)
 
     @property
+    def noun(self) -> str:
+        """What messages call one result."""
+        return "image" if self.dimensions == 2 else "volume"
+
+    @property
+    def length_unit(self) -> str:
+        """What messages measure walls in."""
+        return "pixels" if self.dimensions == 2 else "voxels"
+
+    @property
+    def pixel_diagonal(self) -> float:
+        """Drawing two pores in pixels can leave a wall that is this much thinner than their gap."""
+        return self.dimensions**0.5
+
+    @property
     def accepted_porosity(self) -> tuple[float, float]:
         """The range as it was given, or the tolerance either side of a single number."""
         low, high = self.porosity or (0, 1)
@@ -58,15 +74,26 @@ class Request:
         """The relative error in conductivity, in the worst direction."""
         return np.abs(measured / self.conductivity - 1).max(-1)
 
+    def miss(
+        self,
+        measured: Float[np.ndarray, "n d"],
+        porosity: Float[np.ndarray, " n"],
+        tolerance: float,
+    ) -> Float[np.ndarray, " n"]:
+        """The error in conductivity or in porosity, whichever is worse. Up to 1 is acceptable."""
+        low, high = self.accepted_porosity
+        outside = np.maximum(low - porosity, porosity - high)
+        in_porosity = 1 + outside / POROSITY_TOLERANCE if self.porosity else 0
+        return np.maximum(self.error(measured) / tolerance, in_porosity)
+
     def __str__(self) -> str:
         extras = []
         if self.pore_conductivity:
-            extras.append(f"pores that conduct at {self.pore_conductivity:g}")
+            extras.append(f"a pore conductivity of {self.pore_conductivity:g}")
         if self.porosity:
             extras.append(f"a porosity of {spell_range(*self.porosity)}")
         if self.min_wall is not None:
-            unit = "pixels" if self.dimensions == 2 else "voxels"
-            extras.append(f"walls of at least {self.min_wall:g} {unit}")
+            extras.append(f"walls of at least {self.min_wall:g} {self.length_unit}")
         listed = " and ".join([", ".join(extras[:-1]), extras[-1]] if extras[1:] else extras)
         return spell_conductivity(self.conductivity) + (f" with {listed}" if extras else "")
 

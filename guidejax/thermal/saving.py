@@ -1,4 +1,7 @@
-"""The files of models and checkpoints, and how those of format 1 are brought up to date."""
+"""The files of models and checkpoints, in the library's one archive format.
+
+The networks are stored as bare arrays, since their `Architecture` rebuilds them.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +30,7 @@ def write(path: FilePath, kind: str, content: dict[str, Any], weights: Any) -> N
 def read(path: FilePath, kind: str) -> Iterator[dict[str, Any]]:
     """Yield the content, with its `weights` and `version`. A failure to use it counts as damage."""
     with read_archive(path, kind, VERSION) as (saved, arrays):
-        if "items" in saved:
+        if "items" in saved:  # What `flatten` makes of a dict.
             yield unflatten(saved, arrays) | {"version": VERSION}
             return
         # Format 1 has plain JSON, and names its weights by their paths, in the same order.

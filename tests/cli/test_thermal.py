@@ -73,7 +73,7 @@ def test_the_tensor_shows_the_direction_of_layers():
 def test_out_of_reach_exits_with_3_and_writes_nothing():
     result = run("generate --kx 0.1 --ky 0.99 -o out")
     assert result.exit_code == 3
-    assert "nearest reachable pair" in result.output
+    assert "The nearest that the model can make is kx = " in result.output
     assert not Path("out").exists()
 
 
@@ -108,6 +108,7 @@ def test_measure_reports_no_path_and_no_convergence():
         ("generate --kx 0.7 --ky 0.7 --porosity some -o out", "like 0.3"),
         ("generate --kx 0.7 --ky 0.7 --pores 2 --model m.gjx -o out", "not both"),
         ("train . --volume -o model.gjx", "simulated data"),
+        ("train --mixed --generator field -o model.gjx", "need ellipses"),
         ("train --solid 3 -o model.gjx", "Name their folder"),
     ],
 )

@@ -52,6 +52,7 @@ def test_mixed_images_follow_their_recipes():
         assert np.all((measured > 1) == (phase > 1))
 
 
+@pytest.mark.slow
 def test_compact_placement_reaches_lower_conductivities(data):
     random = thermal.dataset(100, placement="random")
     assert np.median(data.conductivity.min(1)) < np.median(random.conductivity.min(1)) - 0.1

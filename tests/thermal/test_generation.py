@@ -22,6 +22,7 @@ def test_the_shipped_model_comes_close_in_one_shot(pores):
     assert shapes["ellipticity"].mean() > 0.95
 
 
+@pytest.mark.slow
 def test_refined_images_meet_the_target_by_another_solver():
     result = thermal.generate(0.5, 0.8, n=6, tolerance=0.005)
     assert result.found
@@ -44,6 +45,7 @@ def test_refined_images_meet_the_target_by_another_solver():
         ((1, 1), {"pore_conductivity": 1, "porosity": 0.1}),
     ],
 )
+@pytest.mark.slow
 def test_a_whole_request_is_met(target, options):
     result = thermal.generate(*target, n=2, **options)
     measured = thermal.conductivity(result.images, options.get("pore_conductivity", 0))
@@ -56,6 +58,7 @@ def test_a_whole_request_is_met(target, options):
     assert (table["wall"] >= options.get("min_wall", 1)).all()
 
 
+@pytest.mark.slow
 def test_the_impossible_and_the_merely_unreached_are_told_apart():
     impossible = thermal.generate(0.6, 0.6, porosity=0.33)
     assert impossible.is_impossible
@@ -68,6 +71,7 @@ def test_the_impossible_and_the_merely_unreached_are_told_apart():
         assert "beyond the model" in unreached.message
 
 
+@pytest.mark.slow
 def test_a_seed_repeats():
     first, again, other = (thermal.generate(0.7, 0.6, n=2, seed=s).images for s in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
@@ -75,6 +79,7 @@ def test_a_seed_repeats():
 
 
 @pytest.mark.parametrize("target", [(0.1, 0.99), (0.4, 1), (30, 20), (0, 0.5)])
+@pytest.mark.slow
 def test_a_pair_out_of_reach_names_one_that_works(target):
     refused = thermal.generate(*target)
     assert not refused.found
@@ -83,12 +88,14 @@ def test_a_pair_out_of_reach_names_one_that_works(target):
     assert thermal.generate(*refused.nearest, n=1).found
 
 
+@pytest.mark.slow
 def test_refinement_gets_past_the_edge_of_the_reach():
     kx, ky = thermal.load(4).reach.nearest([0.1, 0.6]) * [0.98, 1]
     assert not thermal.generate(kx, ky, n=1, refine=False).found
     assert thermal.generate(kx, ky, n=1).found
 
 
+@pytest.mark.slow
 def test_a_shortfall_is_stated_and_not_padded(monkeypatch):
     monkeypatch.setattr("guidejax.thermal.search.ROUNDS", 1)
     result = thermal.generate(0.45, 0.8, n=12, tolerance=1e-4)
@@ -107,6 +114,7 @@ def test_a_model_survives_its_file(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["ellipses", "field"])
+@pytest.mark.slow
 def test_a_model_of_format_1_draws_what_it_drew(kind, tmp_path):
     thermal.load(STORED / f"{kind}-1.gjx").save(tmp_path / "again.gjx")
     model = thermal.load(tmp_path / "again.gjx")
@@ -118,6 +126,8 @@ def test_a_model_of_format_1_draws_what_it_drew(kind, tmp_path):
         "ellipses": (2, 68, 6000),
         "field": (None, 6, 4),
     }[kind]
+    with pytest.raises(InputError, match="a row for each latent vector"):
+        model.draw(latents[0])
     with pytest.raises(InputError, match="leave out kz"):
         thermal.generate(0.7, 0.7, kz=0.7, model=model)
 

@@ -7,6 +7,7 @@ from scipy import ndimage
 from benchmarks.thermal_peers import scikit_fem
 from benchmarks.thermal_solver import SQUARE_ARRAY, circular_hole, cubic_array, spherical_hole
 from guidejax import InputError, thermal
+from guidejax.thermal.conjugate_gradients import Stopping
 from guidejax.thermal.fields import SATURATION, field_properties
 from guidejax.thermal.preconditioners import slab_inverse
 
@@ -34,6 +35,7 @@ def test_layers_add_in_parallel_and_in_series(pore):
     np.testing.assert_allclose(measured, [local.mean(), across], rtol=1e-5)
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_double_precision_is_exact_to_rounding():
     layers = np.broadcast_to(np.arange(SHAPE[1]) % 3 == 0, SHAPE)
     with jax.enable_x64():
@@ -90,6 +92,7 @@ def test_non_convergence_is_reported():
         assert np.isnan(thermal.conductivity(blobs(0), max_iterations=2)).all()
 
 
+@pytest.mark.slow
 def test_derivatives_match_differences():
     rng = np.random.default_rng(0)
     image, change = rng.uniform(0.2, 0.8, SHAPE), rng.uniform(0, 0.1, SHAPE)
@@ -103,26 +106,38 @@ def test_derivatives_match_differences():
     assert by_pore == pytest.approx((kx(image, 0.11) - kx(image, 0.09)) / 0.02, rel=2e-3)
 
 
+def test_a_fixed_image_is_measured_and_checked_inside_a_transformation():
+    image = blobs(0)
+    scaled = jax.eval_shape(lambda solid: solid * thermal.conductivity(image), 400.0)
+    assert scaled.shape == (2,)
+    with pytest.raises(InputError, match="Say which are solid"):
+        jax.jit(lambda pore: thermal.tensor(255 * image, pore))(0.1)
+
+
 @jax.jit
-def moving_wall(radius, pore):
+def moving_surface(radius, pore):
     def properties(radius):
         distance = np.hypot(*(np.mgrid[:128, :128] - 63.5))
-        return field_properties(jnp.tanh((distance - radius) / SATURATION), pore, 1e-5)
+        return field_properties(
+            jnp.tanh((distance - radius) / SATURATION), pore, Stopping(1e-5, 100)
+        )
 
     return jax.jvp(properties, (radius,), (1.0,))
 
 
 @pytest.mark.parametrize("pore", [0.0, 0.3, 4.0, 100.0])
-def test_a_moving_wall_has_the_derivative_of_theory(pore):
+def test_a_moving_surface_has_the_derivative_of_theory(pore):
     # Maxwell's k = (1 + βf) / (1 − βf) is good to 0.02% at an area fraction f of 0.2.
     radius, beta = 128 * np.sqrt(0.2 / np.pi), (pore - 1) / (pore + 1)
-    values, slopes = moving_wall(radius, pore)
+    values, slopes = moving_surface(radius, pore)
     expected = *thermal.conductivity(circular_hole(128, 0.2), pore), 0.2
     np.testing.assert_allclose(values, expected, rtol=5e-3)
     by_area = np.array([2 * beta / (1 - 0.2 * beta) ** 2] * 2 + [1])
     np.testing.assert_allclose(slopes, by_area * 2 * 0.2 / radius, rtol=0.15)
 
 
+@pytest.mark.usefixtures("quick_compilation")
+@pytest.mark.slow
 def test_volumes_agree_with_scikit_fem_and_their_flux_averages_to_it():
     volume = blobs(0, 0.6, (7, 9, 11))
     for pore in 0, 30:
@@ -173,6 +188,7 @@ def test_the_tensor_obeys_keller_and_ignores_where_the_cell_is_cut():
     np.testing.assert_allclose(moved, one, atol=1e-4)
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_the_tensor_of_a_volume_has_the_derivative_of_differences():
     volume = np.random.default_rng(0).random((4, 5, 6))
 
@@ -184,6 +200,7 @@ def test_the_tensor_of_a_volume_has_the_derivative_of_differences():
     assert float(both(0.1)[1]) == pytest.approx(difference, rel=5e-3)
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_multigrid_serves_a_large_image_of_odd_sides():
     image = blobs(0, 0.85, (163, 19))
     for pore in 0, 20:

@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 from guidejax import InputError, thermal
 from guidejax.cli.thermal import app
+from guidejax.thermal import adversarial, training
 from guidejax.thermal.generators import Architecture
-from guidejax.thermal.training import choose_architecture
+from guidejax.thermal.inspection import choose_architecture
 
 pytestmark = pytest.mark.slow
 STORED = Path(__file__).parent / "stored"
@@ -23,23 +24,33 @@ def blobs():
     return thermal.Microstructures.from_images(ndimage.gaussian_filter(noise, (0, 6, 6)) < 0.04)
 
 
-@pytest.fixture
-def quick_compilation():
-    """For a run of a few steps, optimising the code would take most of the time."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
+@pytest.fixture(scope="module")
+def ellipses():
+    return thermal.dataset(16, 2)
 
 
-def test_ellipses_are_recognised(blobs):
-    ellipses = thermal.Microstructures.from_images(thermal.dataset(16, 3).images)
-    assert choose_architecture(ellipses, "auto") == Architecture(3, 32)
+@pytest.fixture(scope="module")
+def mixed():
+    return thermal.dataset(64, 3, mixed=True)
+
+
+@pytest.fixture(autouse=True)
+def few_monitored_images(monkeypatch):
+    monkeypatch.setitem(training.MONITORED_IMAGES, 2, 4)
+
+
+def test_ellipses_are_recognised(blobs, ellipses):
+    unlabelled = thermal.Microstructures.from_images(ellipses.images)
+    assert choose_architecture(unlabelled, "auto") == Architecture(2, 32)
     assert choose_architecture(blobs, "auto").pores is None
 
 
-def test_the_error_falls_on_mixed_data():
-    model = thermal.train(thermal.dataset(64, 3, mixed=True), steps=30)
+@pytest.mark.usefixtures("quick_compilation")
+def test_the_error_falls_on_mixed_data(mixed, monkeypatch):
+    monkeypatch.setitem(training.MONITORED_IMAGES, 2, 64)
+    monkeypatch.setattr(adversarial, "BATCH", 8)
+    monkeypatch.setitem(adversarial.SOLVED_A_BATCH, 2, 8)
+    model = thermal.train(mixed, steps=50)
     start, end = model.history[["kx_error", "ky_error"]].mean(axis=1)
     assert end < 0.9 * start
     with pytest.raises(InputError, match="from 1 to 3"):
@@ -55,6 +66,25 @@ def test_a_checkpoint_of_format_1_resumes_as_it_did(blobs, tmp_path):
     latents[:, :2] = 0.55, 0.8
     with np.load(STORED / "drawn-1.npz") as drawn:
         assert np.mean(model.draw(latents) != drawn["resumed"]) < 1e-3
+
+
+def test_a_checkpoint_of_ellipses_in_format_1_resumes_with_every_array_in_place(
+    ellipses, tmp_path, monkeypatch
+):
+    # Format 1 names each array by its path in the state, and the reader goes by their order.
+    def idle_step(state, *_):
+        resumed.append(state)
+        return state._replace(step=state.step + 1)
+
+    resumed = []
+    monkeypatch.setattr(training, "train_step", idle_step)
+    checkpoint = shutil.copy(STORED / "checkpoint-ellipses-1.gjx", tmp_path)
+    model = thermal.train(ellipses, steps=4, physics=0, checkpoint=checkpoint)
+    assert (model.pores, model.history["step"].tolist()) == (2, [0, 2, 4])
+    with np.load(STORED / "checkpoint-ellipses-1.gjx") as stored:
+        for path, leaf in jax.tree.leaves_with_path(resumed[0]):
+            name = jax.tree_util.keystr(path, simple=True, separator="/")
+            np.testing.assert_array_equal(leaf, stored[f"weights/{name}"], name)
 
 
 @pytest.mark.usefixtures("quick_compilation")
