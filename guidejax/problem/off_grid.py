@@ -34,6 +34,7 @@ def with_off_grid(
     width = np.where(np.isfinite(width), width, OPEN_WIDTH * np.ptp(curve))
     is_dense = len(curve) > max(2 * int(on_grid.binding.sum()), DENSE_FROM)
     noise = NOISE * np.median(abs(np.diff(curve, 2))) if is_dense else 0
+    on_grid = _tightened(grid, on_grid, places, wanted, NEGLIGIBLE * width + noise, slack)
     left = np.searchsorted(grid, places).clip(1, max(len(grid) - 1, 1)) - 1
     inside = (places > grid[left] + slack) & (places < grid[(left + 1) % len(grid)] - slack)
     places, left, width = places[inside], left[inside], width[inside]
@@ -52,6 +53,28 @@ def with_off_grid(
     band = Band(np.append(on_grid.lower, lower), np.append(on_grid.upper, -upper))
     left = left[kept]
     return Limits(band, Between(left, (places[kept] - grid[left]) / (grid[left + 1] - grid[left])))
+
+
+def _tightened(
+    grid: Float[np.ndarray, " k"],
+    on_grid: Band,
+    places: Float[np.ndarray, " m"],
+    wanted: Band,
+    allowance: Float[np.ndarray, " m"],
+    slack: float,
+) -> Band:
+    """Each point also takes the bounds of all places within `slack`, as both sides of a step are.
+
+    Where no value could meet them all, as at fracture, the point keeps its own.
+    """
+    nearest = np.interp(places, grid, np.arange(len(grid))).round().astype(int)
+    is_near = abs(places - grid[nearest]) <= slack
+    lower, upper = on_grid.lower.copy(), on_grid.upper.copy()
+    higher = is_near & (wanted.lower > lower[nearest] + allowance)
+    np.maximum.at(lower, nearest[higher], wanted.lower[higher])
+    deeper = is_near & (wanted.upper < upper[nearest] - allowance)
+    np.minimum.at(upper, nearest[deeper], wanted.upper[deeper])
+    return Band(*np.where(lower < upper, [lower, upper], on_grid))
 
 
 def _crossing(

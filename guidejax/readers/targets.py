@@ -136,13 +136,8 @@ def _between(
 
 
 def _with_steps(lower: np.ndarray, upper: np.ndarray, grid: np.ndarray) -> Target:
-    """Two rows at one x are a step, and are set just apart. At that x both hold, if they can."""
-    both_lower, both_upper = np.maximum(lower[:-1], lower[1:]), np.minimum(upper[:-1], upper[1:])
-    steps = np.flatnonzero((np.diff(grid) == 0) & (both_lower < both_upper))
-    lower = np.insert(lower, steps + 1, both_lower[steps])
-    upper = np.insert(upper, steps + 1, both_upper[steps])
-    grid, corners = np.insert(grid, steps + 1, grid[steps]), grid[steps]
-    offsets = np.arange(len(grid)) - np.searchsorted(grid, grid) - np.isin(grid, corners)
+    """Two rows at one x are a step, and are set just apart."""
+    offsets = np.arange(len(grid)) - np.searchsorted(grid, grid)
     return Target.between(lower, upper, grid + offsets * STEP_WIDTH * (abs(grid).max() or 1))
 
 

@@ -10,7 +10,7 @@ from guidejax.model.fitting.choice import blend_weights
 from guidejax.model.fitting.extrapolation import find_extent
 from guidejax.surrogates.base import Moments, Predictor, Runs
 
-TINY = gj.MLP(members=2, steps=600, widths=(32, 32))
+TINY = gj.MLP(members=2, steps=240, widths=(32,))
 
 
 def band_claims(model, designs, curves, rng):

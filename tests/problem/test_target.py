@@ -98,3 +98,16 @@ def test_no_requirement_vanishes_and_bad_input_names_its_cause(make, cause):
 def test_a_share_is_echoed_as_it_was_asked():
     described = gj.Target([1, -4, 2], "10%", [0, 1, 2]).describe()
     assert described == "a curve, to within 10% of its peak (±0.4), from x = 0 to 2"
+
+
+@pytest.mark.parametrize("rounding", [-1e-6, 0, 1e-6])
+@pytest.mark.parametrize("ceilings", [[1, 1, 3, 3], [3, 3, 1, 1]])
+def test_both_sides_of_a_step_hold_at_a_point_of_a_rounded_grid(ceilings, rounding):
+    target = gj.Target.between(None, ceilings, [0, 2, 2 + 1e-9, 4])
+    grid = GRID + rounding * (GRID == 2)
+    assert target.contains([[0, 0, 0.9, 0, 0], [0, 0, 1.1, 0, 0]], grid).tolist() == [True, False]
+
+
+def test_a_jump_at_a_point_is_not_asked_to_be_on_both_sides():
+    broken = gj.Target([0, 20, 0, 0], 1, [0, 2, 2 + 1e-9, 4])
+    assert broken.contains([0, 10, 20, 0, 0], GRID)

@@ -16,7 +16,7 @@ from guidejax.model.extrapolation import (
     Rates,
 )
 from guidejax.model.fitting.holdout import MAX_HELD, Rows
-from guidejax.model.fitting.variances import TYPICAL, point_weights, some_points
+from guidejax.model.fitting.variances import TYPICAL, some_points
 from guidejax.model.sizing import Sizing, branch_errors
 from guidejax.surrogates.base import Moments, Runs
 from guidejax.surrogates.jumps import branch_frames
@@ -116,4 +116,7 @@ def _log_errors(
     """At these points: the log errors, their predicted variances, and how much each matters."""
     variance = np.asarray(moments.std**2 + (moments.spread**2).sum(1))[:, indices]
     errors = abs(branch_errors(runs.responses, moments))[:, indices]
-    return np.log(errors + 1e-12), variance, point_weights(np.sqrt(variance) * unit[indices])
+    # Where a curve is all but certain, no band is decided.
+    std = np.sqrt(variance) * unit[indices]
+    weights = np.minimum((std + 1e-30) / (std.mean(1, keepdims=True) + 1e-30), 1)
+    return np.log(errors + 1e-12), variance, weights

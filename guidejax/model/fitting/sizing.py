@@ -14,7 +14,7 @@ from guidejax.surrogates.base import Moments, Runs
 POINTS_A_STRETCH, MAX_STRETCHES = 3, 40
 COMPONENTS, COMPONENT_RUNS = 4, 256  # Of the predicted curves, and the runs that they come from.
 ROUNDS = 2  # The designs' factors and the terms' gains each depend on the other.
-MAX_RATIO = 4  # An error counts as at most so many times what was expected.
+MAX_RATIO = 4  # A run's error counts as at most so many times what was expected.
 EXTREME_SHARE = 0.01  # No design gets a factor beyond those of all but this share of the runs.
 
 SWEEPS = 12  # Of the regression.
@@ -42,11 +42,12 @@ def fit_sizing(
     log_factors = np.zeros(len(errors))
     for _ in range(ROUNDS):
         sizing, expected = _fit_terms(sizing, moments, errors / np.exp(log_factors)[:, None])
-        ratios = _ratios(abs(errors) / expected, (expected * sizing.unit) ** 2)
+        size, expected_size = (np.linalg.norm(x * sizing.unit, axis=1) for x in (errors, expected))
+        ratios = size / expected_size + 1e-12
         effects, log_factors, optimism = _regress(regressors, ratios, held.groups)
 
-    least, _, most = seen = np.quantile(log_factors, [EXTREME_SHARE, 0.5, 1 - EXTREME_SHARE])
-    sizing = replace(sizing, effects=effects, log_factors=seen, optimism=np.asarray(optimism))
+    least, _, most = limits = np.quantile(log_factors, [EXTREME_SHARE, 0.5, 1 - EXTREME_SHARE])
+    sizing = replace(sizing, effects=effects, log_factors=limits, optimism=np.asarray(optimism))
     return sizing, sizing.sized(moments, log_factors.clip(least, most))
 
 
@@ -81,15 +82,6 @@ def _fit_terms(
     terms = np.stack(sizing.variance_terms(moments))
     gains = fit_gains(errors, terms, sizing.unit)
     return replace(sizing, gains=gains), np.sqrt(np.tensordot(gains**2, terms, 1))
-
-
-def _ratios(
-    scores: Float[np.ndarray, "n k"], weights: Float[np.ndarray, "n k"]
-) -> Float[np.ndarray, " n"]:
-    """Each run's root mean square score. A few huge ones, as beside a jump, do not rule it."""
-    typical = np.average(np.sqrt(scores), axis=1, weights=weights, keepdims=True) ** 2
-    capped = np.minimum(scores, MAX_RATIO * typical)
-    return np.sqrt(np.average(capped**2, axis=1, weights=weights)) + 1e-12
 
 
 class _Regression(NamedTuple):

@@ -21,11 +21,6 @@ def typical_errors(errors: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " k"]:
     return np.maximum(np.quantile(abs(errors), TYPICAL, axis=0), LEAST_ERROR)
 
 
-def point_weights(std: Float[np.ndarray, "n k"]) -> Float[np.ndarray, "n k"]:
-    """How much each point matters, up to 1. One that is all but certain decides no band."""
-    return np.minimum((std + 1e-30) / (std.mean(1, keepdims=True) + 1e-30), 1)
-
-
 def some_points(unit: Float[np.ndarray, " k"], most: int) -> Int[np.ndarray, " m"]:
     """Evenly spaced indices of the points where `unit` is not 0."""
     indices = np.flatnonzero(unit)
@@ -50,14 +45,12 @@ def fit_gains(
     start = (equal_share / 2).clip(*FIRST_LOG_GAINS)
     log_bounds = log_bounds or _wide_bounds(start)
     start = start.clip(*np.transpose(log_bounds))
-    weights = point_weights(np.sqrt(np.exp(2 * start) @ terms).reshape(-1, len(indices))).ravel()
-    weights /= weights.sum()
 
     def cost(log_gains: np.ndarray) -> tuple[float, np.ndarray]:
         squares = np.exp(2 * log_gains)
         variance = squares @ terms + 1e-30
         losses, by_log_std = _losses(errors, variance)
-        return weights @ losses, squares * (terms @ (weights * by_log_std / variance))
+        return losses.mean(), squares * (terms @ (by_log_std / variance)) / len(errors)
 
     return np.exp(minimize(cost, start, jac=True, bounds=log_bounds, options={"ftol": 1e-6}).x)
 
