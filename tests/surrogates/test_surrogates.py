@@ -60,20 +60,30 @@ def train(surrogate, breaks=False, offset=0):
     return surrogate.train(runs, jax.random.key(0)), runs
 
 
+def checked_mean(predictor, features):
+    """The mean, once it is seen to survive saving and to come with an error."""
+    arrays = {}
+    restored = unflatten(flatten(predictor, arrays), arrays)
+    moments = predict(predictor, features)
+    assert (moments.std > 0).all()
+    np.testing.assert_array_equal(moments.mean, predict(restored, features).mean)
+    return moments.mean
+
+
+# The field has a harder test of its own.
 @pytest.mark.parametrize(
     "name",
-    [name if "gp" in name else pytest.param(name, marks=pytest.mark.slow) for name in SURROGATES],
+    [
+        pytest.param(n, marks=[] if "gp" in n else pytest.mark.slow)
+        for n in SURROGATES
+        if n != "field"
+    ],
 )
 def test_learns_unseen_curves_and_survives_saving(name):
     predictor, runs = train(SURROGATES[name])
     x, curves = problem(50, 1, breaks=False)
-    arrays = {}
-    restored = unflatten(flatten(predictor, arrays), arrays)
-    moments, again = (predict(p, x) for p in (predictor, restored))
-    errors = runs.centre + runs.scale * moments.mean - curves
+    errors = runs.centre + runs.scale * checked_mean(predictor, x) - curves
     assert np.sqrt(np.mean(errors**2)) < (0.3 if name == "paper" else 0.1) * curves.std(0).mean()
-    assert (moments.std > 0).all()
-    np.testing.assert_array_equal(moments.mean, again.mean)
 
 
 @pytest.mark.parametrize("name", ["mlp", "field", "lstm"])
@@ -95,7 +105,7 @@ def test_a_field_learns_a_moving_peak_on_a_logarithmic_grid():
 
     def error(surrogate):
         predictor = surrogate.train(runs.take(np.arange(60)), jax.random.key(0))
-        mean = predict(predictor, x[60:]).mean
+        mean = checked_mean(predictor, x[60:])
         return np.sqrt(np.mean((centre + scale * mean - curves[60:]) ** 2))
 
     assert error(gj.NeuralField(members=1)) < 0.1 * error(gj.GP())
@@ -104,7 +114,7 @@ def test_a_field_learns_a_moving_peak_on_a_logarithmic_grid():
 @pytest.mark.parametrize("name", ["mlp", "field"])
 @pytest.mark.slow
 def test_a_warm_start_goes_on_from_the_earlier_weights(name):
-    trained, runs = train(SURROGATES[name])
+    trained, runs = train(SURROGATES[name], breaks=True)
     brief, key = replace(SURROGATES[name], steps=20), jax.random.key(0)
 
     def error(predictor):
