@@ -54,8 +54,11 @@ def run_nautilus(posterior, limit, seed, live, networks):
     return draws, np.exp(log_weights), seconds
 
 
-def run_pocomc(posterior, limit, seed, active, precondition):
-    """Its manual advises leaving the normalising flow out where the likelihood is cheap."""
+def run_pocomc(posterior, limit, seed, active, precondition=False):
+    """Its manual advises leaving the normalising flow out where the likelihood is cheap.
+
+    With the flow it was over 25 times slower here, with 10 parameters and with 32.
+    """
     import pocomc
     from scipy.stats import uniform
 
@@ -85,7 +88,7 @@ def run_pocomc(posterior, limit, seed, active, precondition):
 RIVALS = {"nautilus": run_nautilus, "pocoMC": run_pocomc}
 SETTINGS = {
     "nautilus": [(500, 1), (1000, 0), (2000, 1)],
-    "pocoMC": [(256, False), (64, False), (256, True)],
+    "pocoMC": [(1024,), (256,), (64,)],
 }
 
 
