@@ -89,7 +89,7 @@ def log_probability(
     points: int,
     pivots: int | None,
     tilted: bool = False,
-    joined: Int[ArrayLike, ""] | None = None,
+    used_pivots: Int[ArrayLike, ""] | None = None,
 ) -> Float[Array, ""]:
     """log P(lower ≤ Y / c ≤ upper), for Y ~ N(0, covariance) and log c ~ N(0, `tails`²).
 
@@ -99,10 +99,10 @@ def log_probability(
         points, pivots: As in `box_log_probability`.
         tilted: Whether to tilt an improbable box. Without that the code compiles and runs sooner,
             and log p far out in a tail comes out about 1% too low.
-        joined: Gives the value that so many pivots would, without compiling for each number.
+        used_pivots: Gives the value that so many pivots would, without compiling for each number.
     """
     pivots = len(lower) if pivots is None else pivots
-    return _estimate(lower, upper, covariance, tails, points, pivots, tilted, joined)[0]
+    return _estimate(lower, upper, covariance, tails, points, pivots, tilted, used_pivots)[0]
 
 
 def _estimate(
@@ -113,7 +113,7 @@ def _estimate(
     points: int,
     pivots: int,
     tilted: bool,
-    joined: Int[ArrayLike, ""] | None = None,
+    used_pivots: Int[ArrayLike, ""] | None = None,
 ) -> Estimate:
     """Standardise the box, order and factorise its variables, tilt them, and integrate."""
     size, dtype, variance = len(lower), lower.dtype, covariance.variance
@@ -134,7 +134,7 @@ def _estimate(
         tightest = argmax(abs(Interval.of(*jax.lax.stop_gradient((lower, upper))).log_mass))
         lower, upper = _merge_copies(lower, upper, tightest, correlation_row(tightest))
     fixed_bounds = jax.lax.stop_gradient((lower, upper))
-    factor = factorise_in_order(*fixed_bounds, correlation_row, pivots, joined)
+    factor = factorise_in_order(*fixed_bounds, correlation_row, pivots, used_pivots)
     chosen = factor.order[:pivots]
     pivot_rows = covariance.rows(chosen) * inverse_std[chosen, None] * inverse_std
     tilt = (

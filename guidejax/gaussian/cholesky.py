@@ -61,10 +61,10 @@ def factorise(
     upper: Float[Array, " k"],
     correlation: CorrelationRow,
     pivots: int,
-    joined: Int[ArrayLike, ""] | None = None,
+    used_pivots: Int[ArrayLike, ""] | None = None,
 ) -> Factor:
     """The factor in the caller's order of variables. See `_eliminate` for the choice of pivots."""
-    return _eliminate(lower, upper, correlation, pivots, joined)[0]
+    return _eliminate(lower, upper, correlation, pivots, used_pivots)[0]
 
 
 def factorise_in_order(
@@ -72,10 +72,10 @@ def factorise_in_order(
     upper: Float[Array, " k"],
     correlation: CorrelationRow,
     pivots: int,
-    joined: Int[ArrayLike, ""] | None,
+    used_pivots: Int[ArrayLike, ""] | None,
 ) -> OrderedFactor:
     """The factor with its pivots first."""
-    factor, shift = _eliminate(lower, upper, correlation, pivots, joined)
+    factor, shift = _eliminate(lower, upper, correlation, pivots, used_pivots)
     order = jnp.concatenate([factor.order, _others(factor.order, len(lower))])
     return OrderedFactor(order, factor.loadings.T[order], factor.scale[order], shift[order])
 
@@ -85,14 +85,14 @@ def _eliminate(
     upper: Float[Array, " k"],
     correlation: CorrelationRow,
     pivots: int,
-    joined: Int[ArrayLike, ""] | None,
+    used_pivots: Int[ArrayLike, ""] | None,
 ) -> tuple[Factor, Float[Array, " k"]]:
     """The factor, and each variable's typical shift.
 
     The next pivot is the variable with the least mass in its bounds, given the pivots so far.
     The log mass is weighed by the variance that is left. Otherwise the pivots crowd around the
     tightest spot, explain little, and leave four times the error on smooth covariances.
-    Pivots past the first `joined` get no loadings, and so count as independent like the rest.
+    Pivots past the first `used_pivots` get no loadings, and so count as independent like the rest.
     """
     size, dtype = len(lower), lower.dtype
     jitter = max(JITTER_IN_EPSILONS * float(jnp.finfo(dtype).eps), LEAST_JITTER)
@@ -108,7 +108,7 @@ def _eliminate(
         pivot = argmax(jnp.where(taken, -1, urgency))
         taken |= jnp.arange(size) == pivot
         column = (correlation(pivot) - dot(columns[:, pivot], columns)) / scale[pivot]
-        independent = taken if joined is None else taken | (turn >= joined)
+        independent = taken if used_pivots is None else taken | (turn >= used_pivots)
         column = jnp.where(independent, 0, at_most(at_least(column, -scale), scale))
         at_lower, at_upper = Interval.of(a[pivot], b[pivot]).densities()
         shift += column * (at_lower - at_upper)

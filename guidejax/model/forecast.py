@@ -145,7 +145,7 @@ class Forecast(eqx.Module):
             tails,
             points=samples,
             pivots=scoring.pivots,
-            joined=used_pivots,
+            used_pivots=used_pivots,
         )
         return scoring.correct(jnp.where(value > IMPOSSIBLE, value, IMPOSSIBLE)) + self.log_survival
 

@@ -18,7 +18,7 @@ from guidejax.problem.responses import Response
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.trees import stored_as
 
-POINTS = 1024  # Quasi-random samples for a reported probability. Samplers use fewer, and others.
+POINTS = 1024  # Quasi-random points for a reported probability. Samplers use fewer, and others.
 
 
 @stored_as("response model")
@@ -43,7 +43,8 @@ class ResponseModel:
         """A forecast with only the shapes of its arrays. Tracing it is slow, so it is kept."""
         return eqx.filter_eval_shape(self.forecaster, np.zeros(self.forecaster.parameter_count))
 
-    def rank(self, _: object = None) -> int:
+    @property
+    def rank(self) -> int:
         """The number of rows in the factor of its errors' covariance."""
         return self.abstract_forecast.low_rank.factor.shape[0]
 

@@ -170,7 +170,7 @@ def test_low_rank_with_heavy_tails_agrees_with_simulation():
     draws = rng.normal(size=(200_000, 4)) @ factor + noise**0.5 * rng.normal(size=(200_000, 10))
     inside = (abs(draws * rng.lognormal(0, 0.6, (200_000, 1))) < 3).all(1)
     covariance = LowRank(jnp.asarray(factor), jnp.asarray(noise))
-    found = log_probability(-edge, edge, covariance, 0.6, points=2048, pivots=10, joined=10)
+    found = log_probability(-edge, edge, covariance, 0.6, points=2048, pivots=10, used_pivots=10)
     assert np.exp(found) == pytest.approx(inside.mean(), abs=0.006)
 
 
@@ -201,11 +201,11 @@ def test_mixture_score_agrees_with_scipy():
 def test_joining_some_pivots_is_having_only_those():
     factor = np.random.default_rng(0).normal(size=(4, 10))
     box = np.full(10, -2.0), np.full(10, 3.0), LowRank(factor, np.full(10, 0.1)), 0.0
-    few, joined, whole = (
-        float(log_probability(*box, points=2048, pivots=pivots, joined=count))
+    few, used_pivots, whole = (
+        float(log_probability(*box, points=2048, pivots=pivots, used_pivots=count))
         for pivots, count in [(2, None), (10, 2), (10, 10)]
     )
-    assert joined == pytest.approx(few, abs=0.01)
+    assert used_pivots == pytest.approx(few, abs=0.01)
     assert abs(whole - few) > 0.05
 
 

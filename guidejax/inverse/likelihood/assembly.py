@@ -89,7 +89,7 @@ def _dependence(
     sizes, across, count = [], [], len(conditions.bases)
     varied = np.setdiff1d(np.arange(len(model.space.names)), conditions.designed).tolist()
     for index, view in zip(used, views, strict=True):
-        forecaster, rank = view.forecaster, model.responses[index].rank(len(model.space.names))
+        forecaster, rank = view.forecaster, model.responses[index].rank
         measured, nearness, before_spread = 0.0, np.eye(count), rank
         if isinstance(forecaster, Fitted):
             before_spread = len(forecaster.calibration.shapes)
