@@ -28,7 +28,7 @@ class _Stage(NamedTuple):
 def coverage_figure(placements: Mapping[str, Conductivities]) -> Figure:
     """How training draws cover the plane of kx and ky, as each remedy is added (Figs. 1 to 5)."""
     stages = _stages(placements)
-    figure = Figure((2.6 * len(stages) + 0.8, 3), layout="constrained")
+    figure = Figure((2.6 * len(stages) + 0.8, 3.3), layout="constrained")
     panels = figure.subplots(1, len(stages), sharey=True)
     edges = np.arange(round(1 / BIN_WIDTH[2]) + 1) * BIN_WIDTH[2]
     for axes, (title, conductivity, weights) in zip(panels, stages, strict=True):
