@@ -123,7 +123,10 @@ def of_band(
         _worst_miss(grid, mean, band) if (slack < 0).any() else _too_unsure(grid, std, slack),
     ]
     if (widening := (ROOM * std - slack).max()) > 0:
-        sentences.append(f"A tolerance wider by about {widening:.2g} would let it through.")
+        sentences.append(
+            f"Allowing for the model's error, a tolerance wider by about "
+            f"{float(f'{widening:.2g}'):g} would let it through."
+        )
     else:
         sentences.append("A lower min_probability would let it through.")
     return " ".join(sentences + _hints(question, vectors))

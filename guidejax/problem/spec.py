@@ -93,7 +93,7 @@ class Spec:
     def describe(self) -> list[str]:
         """A line for each part, as it was asked."""
         lines = [f"require: {name_of(statement)}" for statement in self.require]
-        lines += [f"{name or 'the curve'}: {band.describe()}" for name, band in self.bands.items()]
+        lines += [f"{name or 'wanted'}: {band.describe()}" for name, band in self.bands.items()]
         for name, values in self.conditions.items():
             lines.append(f"at every {name} of: {', '.join(map(str, values))}")
         for kind in dict.fromkeys(map(str, self.scatter.values())):

@@ -220,14 +220,15 @@ class Target:
         asked, (lower, upper) = self.band.binding, self.band
         x = (np.arange(len(asked)) if self.grid is None else self.grid)[asked]
         span = f"from x = {x[0]:g} to {x[-1]:g}"
+        if free := np.ptp(np.flatnonzero(asked)) + 1 - len(x):
+            span += f", but for {free} free point{'s' * int(free > 1)}"
         if self._share:
             return (
                 f"a curve, to within {self._share} of its peak (±{self.tolerance[0]:.4g}), {span}"
             )
         edges = np.stack([lower[asked], upper[asked]])
         changes = np.flatnonzero(np.append(True, (edges[:, 1:] != edges[:, :-1]).any(0)))
-        is_unbroken = np.ptp(np.flatnonzero(asked)) < len(x)
-        if is_unbroken and len(changes) <= min(FEW_STRETCHES, len(x) / 2):
+        if not free and len(changes) <= min(FEW_STRETCHES, len(x) / 2):
             stops = x[np.append(changes[1:], len(x)) - 1]
             return "; ".join(map(_in_words, x[changes], stops, *edges[:, changes]))
         widths, kinds = self.tolerance[np.isfinite(self.tolerance)], []

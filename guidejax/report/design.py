@@ -181,9 +181,9 @@ def _figures(result: Result, check: Check | None) -> dict[str, Figure | None]:
     return figures
 
 
-def _validation_lines(validation: Any) -> dict[str, list[str]]:
+def _validation_lines(validation: Any) -> dict[str, str]:
     by_name = validation if isinstance(validation, Mapping) else {"": validation}
-    return {name: str(each).splitlines() for name, each in by_name.items() if each}
+    return {name: str(each) for name, each in by_name.items() if each}
 
 
 def _cell(value: object) -> str:
