@@ -1,24 +1,33 @@
 """The model of one response, and its predictions in the user's units."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from guidejax.model.forecast import Forecast
 from guidejax.model.forecasters import Forecaster
 from guidejax.model.scaling import compress, expand, slope
 from guidejax.model.validation import Validation
 from guidejax.problem.band import Band, Between, Limits
 from guidejax.problem.responses import Response
 from guidejax.runtime.batching import batch_map
+from guidejax.runtime.memo import memoised
+from guidejax.runtime.replaying import entry_for_trace
 from guidejax.storage.trees import stored_as
 
 POINTS = 1024  # Quasi-random points for a reported probability. Samplers use fewer, and others.
+
+
+class ForecastShapes(NamedTuple):
+    """The shapes of a forecast's mean, and of the factor of its covariance."""
+
+    mean: tuple[int, ...]
+    factor: tuple[int, ...]
 
 
 @stored_as("response model")
@@ -39,14 +48,16 @@ class ResponseModel:
     validation: Validation | None = None
 
     @cached_property
-    def abstract_forecast(self) -> Forecast:
-        """A forecast with only the shapes of its arrays. Tracing it is slow, so it is kept."""
-        return eqx.filter_eval_shape(self.forecaster, np.zeros(self.forecaster.parameter_count))
+    def forecast_shapes(self) -> ForecastShapes:
+        """They take a trace, which is slow and may import Flax, so the memo keeps them."""
+        entry = entry_for_trace(_trace_shapes, self.forecaster)
+        shapes = memoised(entry, lambda: json.dumps(_trace_shapes(self.forecaster)).encode())
+        return ForecastShapes(*map(tuple, json.loads(shapes)))
 
     @property
     def rank(self) -> int:
         """The number of rows in the factor of its errors' covariance."""
-        return self.abstract_forecast.low_rank.factor.shape[0]
+        return self.forecast_shapes.factor[0]
 
     def standardise(self, curves: Float[np.ndarray, "*n k"]) -> Float[np.ndarray, "*n k"]:
         """Curves in the user's units, as the forecaster's."""
@@ -102,6 +113,11 @@ def score_each(
 ) -> Float[np.ndarray, " n"]:
     """Each design's probability of meeting a standardised band of its own."""
     return np.exp(batch_map(_score_own, (offsets, bands), forecaster, used_pivots, chunk=8))
+
+
+def _trace_shapes(forecaster: Forecaster) -> ForecastShapes:
+    forecast = eqx.filter_eval_shape(forecaster, np.zeros(forecaster.parameter_count))
+    return ForecastShapes(forecast.mean.shape, forecast.low_rank.factor.shape)
 
 
 def _mean_and_std(offsets: Array, forecaster: Forecaster) -> tuple[Array, Array]:

@@ -23,7 +23,8 @@ from guidejax.storage.trees import flatten, stored_as, unflatten
 
 KIND = "guidejax model"
 VERSION = 3
-SLOW_IMPORTS = "lstm", "training"  # They import Flax or Optax, which takes longer than a load.
+# These import Flax or Optax, which takes longer than a load.
+SLOW_IMPORTS = "lstm", "networks", "training", "weights"
 
 # These lie beside `storage` in the layers, and so cannot register themselves.
 for _class in (Real, Integer, Categorical, Inferred, Encoder, Response):
@@ -58,8 +59,8 @@ def read_model(path: FilePath) -> dict[str, Any]:
         space = _space(fields["space"], saved["prior"])
         for model in fields["responses"]:
             # Arrays that do not fit together are found now, by their shapes alone.
-            curves = model.abstract_forecast.mean, model.centre, model.scale
-            if any(curve.shape != model.response.places.shape for curve in curves):
+            shapes = model.forecast_shapes.mean, model.centre.shape, model.scale.shape
+            if any(shape != model.response.places.shape for shape in shapes):
                 raise ValueError("its arrays differ in length")
             if model.forecaster.parameter_count != len(space.names):
                 raise ValueError("its parameters differ in number")

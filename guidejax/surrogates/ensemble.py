@@ -1,6 +1,7 @@
 """What every ensemble of neural networks has: its settings, its batches and its loss.
 
-`training` holds the loop that fits one. A network's weights are a plain nested dictionary.
+`training` holds the loop that fits one. A member is a Flax network, whose weights are trained and
+stored as a plain nested dictionary.
 """
 
 import abc
@@ -98,8 +99,8 @@ class Ensemble(Surrogate):
             )
 
     @abc.abstractmethod
-    def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
-        """One member's weights before training."""
+    def network_class(self) -> type:
+        """The `flax.nnx.Module` of a member. It is made from these settings, `Sizes` and `Rngs`."""
 
     @abc.abstractmethod
     def outputs(self, weights: PyTree, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
@@ -123,6 +124,18 @@ class Ensemble(Surrogate):
 
     def train(self, runs: Runs, key: PRNGKeyArray) -> Predictor:
         return self.retrain(runs, key, None)
+
+    def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
+        """One member's weights before training."""
+        from guidejax.surrogates.weights import new_weights
+
+        return new_weights(self.network_class(), self, sizes, key)
+
+    def network(self, weights: PyTree, sizes: Sizes) -> Any:
+        """The member that has these weights."""
+        from guidejax.surrogates.weights import with_weights
+
+        return with_weights(self.network_class(), self, sizes, weights)
 
     def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:
         """A shift and a scale: a standardised curve is `frames[0] + frames[1] * raw outputs`."""

@@ -6,21 +6,18 @@ steers a small trunk, which alone runs at every position.
 """
 
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.nn.initializers import normal
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from guidejax.errors import require_count
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments, Predictor, Runs
 from guidejax.surrogates.ensemble import (
-    INPUT_SCALE,
     LEAST_STD,
     MAX_WIDTH,
     Batch,
@@ -30,14 +27,9 @@ from guidejax.surrogates.ensemble import (
     Sizes,
     shared_frames,
 )
-from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds, place_loss
+from guidejax.surrogates.jumps import combine, passed_log_odds, place_loss
 from guidejax.surrogates.knots import find_knots
-from guidejax.surrogates.layers import Layer, key_stream, linear, new_layer, perceptron
 
-FREQUENCY = 2.0  # The spread of the first layer's rates along the curve, which spans -1 to 1.
-BIAS_SPREAD = 0.3  # Of the first biases.
-STEERING_GAIN = 0.3  # At first the design changes the trunk only a little.
-FIRST_LOG_STD, MAX_LOG_STD_RISE = -2, 3  # The error starts small, and cannot overflow.
 SMOOTHING = 0.05  # In the runs' standard deviations: below it, the absolute error turns square.
 PAIRED_FROM = 96  # Points. From here on, two at a time cost no accuracy, and halve the work.
 UNEVEN = 0.2  # A change from one step of the grid to the next that rules out a stride.
@@ -79,25 +71,10 @@ class NeuralField(Ensemble):
         require_count("stride", 1 if self.stride is None else self.stride, 1, 2**10)
         require_count("points", self.points, 1, 2**14)
 
-    def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
-        keys, width, branches = key_stream(key), self.width, sizes.branches
+    def network_class(self) -> type:
+        from guidejax.surrogates.networks import Field
 
-        def layer(inputs: int, outputs: int, gain: float = 1, bias: float = BIAS_SPREAD) -> Layer:
-            return new_layer(keys, inputs, outputs, normal(gain / inputs**0.5), normal(bias))
-
-        encoder = [layer(*shape) for shape in pairwise((sizes.features, *self.encoder))]
-        # A shift for each of the trunk's layers, a gain on its last, and a level for each branch.
-        steering = (self.depth + 2) * width + branches + (branches - 1) * PLACE_OUTPUTS
-        return {
-            "encoder": dict(enumerate(encoder)),
-            "steer": layer(self.encoder[-1], steering, STEERING_GAIN, 0),
-            "phases": jax.random.normal(next(keys), (width,)),
-            "rates": jax.random.normal(next(keys), (2 * width,)),
-            "trunk": {index: layer(width, width) for index in range(self.depth)},
-            # It is kept flat because Muon trains every matrix, and the last layer is left to Adam.
-            "head": jnp.zeros(width * branches * ((self.stride or 1) + 1)),
-            "log_std": jnp.zeros(branches),
-        }
+        return Field
 
     def default_steps(self, runs: int) -> int:
         return int(np.clip(STEPS_A_ROOT_RUN * runs**0.5, LEAST_STEPS, MAX_STEPS))
@@ -109,14 +86,16 @@ class NeuralField(Ensemble):
         return shared_frames(runs)
 
     def outputs(self, weights: PyTree, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
-        values, place, std = _on_grid(self, weights, batch.features, batch.grid)
+        values, place, std = _on_grid(
+            self.network(weights, batch.sizes), batch.features, batch.grid
+        )
         return Outputs(batch.frames[0] + batch.frames[1] * values, place, batch.frames[1] * std)
 
     def loss(self, weights: PyTree, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         """The loss at a few random positions of each run."""
         (runs, points), stride = batch.responses.shape, self.stride or 1
         starts = _draw_starts(key, runs, points, stride, min(self.points, points))
-        raw: Any = _network(self, weights, batch.features, _positions(batch.grid)[starts])
+        raw = self.network(weights, batch.sizes)(batch.features, _positions(batch.grid)[starts])
         drawn = (starts[..., None] + jnp.arange(stride)).reshape(runs, -1)
         shift, scale = batch.frames[:, 0, drawn]
         wanted = (jnp.take_along_axis(batch.responses, drawn, axis=1) - shift) / scale
@@ -163,8 +142,11 @@ class TrainedField(Predictor):
         return self._moments(features, indices).mean
 
     def _moments(self, features: Float[Array, " features"], indices: np.ndarray | None) -> Moments:
+        sizes = Sizes(len(features), len(self.grid), self.frames.shape[1])
+
         def member(weights: PyTree) -> Outputs:
-            return _on_grid(self.settings, weights, features, jnp.asarray(self.grid), indices)
+            network = self.settings.network(weights, sizes)
+            return _on_grid(network, features, jnp.asarray(self.grid), indices)
 
         values, place, stds = jax.vmap(member)(self.weights)
         kept = slice(None) if indices is None else indices
@@ -175,56 +157,17 @@ class TrainedField(Predictor):
         return Moments(mean, jnp.sqrt(variance + LEAST_STD**2), spread, jump)
 
 
-def resonance(x: Array) -> Array:
-    """The activation: the real and the imaginary part of a pole, which are a peak and a swing.
-
-    It measured better than SiLU and sine, and needs no transcendental function.
-    """
-    return (2 * x + 1) / (1 + x * x)
-
-
-def _network(
-    settings: NeuralField,
-    weights: PyTree,
-    features: Float[Array, "*n features"],
-    positions: Float[Array, "*#n p 2"],
-) -> Outputs:
-    """The raw outputs, not yet in their frames, at `stride` points from each position on."""
-    width, branches = settings.width, len(weights["log_std"])
-    steering = linear(weights["steer"], perceptron(weights["encoder"], INPUT_SCALE * features))
-    cuts = np.cumsum([width] * (settings.depth + 2) + [branches])
-    first_shift, *shifts, gain, level, place = jnp.split(steering[..., None, :], cuts, axis=-1)
-
-    rates = FREQUENCY * weights["rates"].reshape(2, width)
-    along = positions[..., :1] * rates[0] + positions[..., 1:] * rates[1]
-    state = resonance(weights["phases"] + first_shift + along)
-    for index, shift in enumerate(shifts):
-        state = resonance(linear(weights["trunk"][index], state) + shift)
-
-    to_std, to_values = jnp.split(weights["head"].reshape(width, -1), [branches], axis=1)
-    values = ((state * (1 + gain)) @ to_values).reshape(*state.shape[:-2], -1, branches) + level
-    # The error is read off the same state, but must not pull it away from the values.
-    rise = jax.lax.stop_gradient(state) @ to_std + weights["log_std"]
-    std = LEAST_STD + jnp.exp(jnp.minimum(rise, MAX_LOG_STD_RISE) + FIRST_LOG_STD)
-    return Outputs(
-        values.mT,
-        place[..., 0, :] if branches > 1 else None,
-        std.mT.repeat(settings.stride or 1, axis=-1),
-    )
-
-
 def _on_grid(
-    settings: NeuralField,
-    weights: PyTree,
+    network: Any,
     features: Float[Array, "*n features"],
     grid: Float[Array, " k"],
     indices: Int[np.ndarray, " m"] | None = None,
 ) -> Any:
     """The raw `Outputs` at these points, or at all. The last stride is moved back onto the grid."""
-    indices, stride = np.arange(len(grid)) if indices is None else indices, settings.stride or 1
+    indices, stride = np.arange(len(grid)) if indices is None else indices, network.stride
     own_start = np.minimum(indices - indices % stride, len(grid) - stride)
     starts, which = np.unique(own_start, return_inverse=True)
-    raw: Any = _network(settings, weights, features, _positions(grid)[starts])
+    raw = network(features, _positions(grid)[starts])
     kept = which * stride + indices - own_start
     if len(kept) == raw.branches.shape[-1]:
         return raw

@@ -1,7 +1,6 @@
 """The paper's LSTM with Monte Carlo dropout (Sec. 4.3), and a tuned ensemble of small ones."""
 
 import math
-from functools import cache
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -102,16 +101,6 @@ def _stack(layer: Any, widths: tuple[int, ...], rngs: nnx.Rngs) -> nnx.List:
     return nnx.List([layer(*size, rngs=rngs) for size in pairwise(widths)])
 
 
-def _network(settings: "LSTM", weights: PyTree, sizes: Sizes) -> Network:
-    """One member, from its plain dictionary of weights."""
-    return nnx.merge(_structure(settings, sizes), weights)
-
-
-@cache
-def _structure(settings: "LSTM", sizes: Sizes) -> Any:
-    return nnx.graphdef(nnx.eval_shape(lambda: Network(settings, sizes, nnx.Rngs(0))))
-
-
 @stored_as("lstm settings")
 class LSTM(Ensemble):
     """Independently trained LSTMs, each an ensemble of fixed dropout masks.
@@ -165,8 +154,8 @@ class LSTM(Ensemble):
         settings: dict[str, Any] = PAPER | changes
         return cls(**settings)
 
-    def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
-        return nnx.to_pure_dict(nnx.state(Network(self, sizes, nnx.Rngs(key))))
+    def network_class(self) -> type:
+        return Network
 
     def optimiser(self) -> Optimiser:
         return "muon" if self.tuned else "adam"
@@ -200,7 +189,7 @@ class LSTM(Ensemble):
         return frames[0] + frames[1] * (nnx.softplus(curves) if self.positive else curves)
 
     def outputs(self, weights: PyTree, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
-        network = _network(self, weights, batch.sizes)
+        network = self.network(weights, batch.sizes)
         states, place = network.states(batch.features, batch.grid)
         # A mask that lasts the whole curve is what gives the dropout curves a covariance.
         shape = len(states), 1 if self.covariance == "ensemble" else states.shape[1]
@@ -241,7 +230,7 @@ class LSTM(Ensemble):
         zero_and_units = jnp.eye(self.units[-1] + 1, self.units[-1], -1)
 
         def fold(weights: PyTree, masks: list[Array]) -> Array:
-            values = _network(self, weights, sizes).head(zero_and_units, masks)
+            values = self.network(weights, sizes).head(zero_and_units, masks)
             return values.at[:, 1:].add(-values[:, :1])
 
         masks = self.draw_masks(key, (self.members, self.masks, 1))
@@ -263,7 +252,7 @@ class TrainedLSTM(Predictor):
         _, branches, points = self.frames.shape
 
         def member(weights: PyTree, heads: Array) -> tuple[Array, Array | None]:
-            network = _network(self.settings, weights, Sizes(len(features), points, branches))
+            network = self.settings.network(weights, Sizes(len(features), points, branches))
             states, place = network.states(features, self.grid)
             outputs = states @ heads[:, 1:] + heads[:, :1]
             curves = self.settings.curves(outputs, self.frames)

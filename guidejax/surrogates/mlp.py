@@ -1,14 +1,12 @@
 """A deep ensemble of multilayer perceptrons. Each has a mean and an error for every point."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.nn.initializers import lecun_normal, zeros
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from guidejax.errors import require_count
@@ -23,9 +21,8 @@ from guidejax.surrogates.ensemble import (
     Outputs,
     Sizes,
 )
-from guidejax.surrogates.jumps import PLACE_OUTPUTS, combine, passed_log_odds
+from guidejax.surrogates.jumps import combine, passed_log_odds
 from guidejax.surrogates.knots import find_knots, spline
-from guidejax.surrogates.layers import key_stream, linear, new_layer, perceptron
 
 STEPS_A_RUN, LEAST_STEPS, MAX_STEPS = 10, 1200, 30_000
 
@@ -52,12 +49,10 @@ class MLP(Ensemble):
         for width in self.widths or [None]:
             require_count("Each of widths", width, 1, MAX_WIDTH)
 
-    def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
-        keys, shapes = key_stream(key), pairwise((sizes.features, *self.widths))
-        hidden = [new_layer(keys, *shape, lecun_normal()) for shape in shapes]
-        outputs = 2 * sizes.branches * sizes.points + (sizes.branches - 1) * PLACE_OUTPUTS
-        head = new_layer(keys, self.widths[-1], outputs, zeros)
-        return {"hidden": dict(enumerate(hidden)), "head": head}
+    def network_class(self) -> type:
+        from guidejax.surrogates.networks import Perceptron
+
+        return Perceptron
 
     def default_steps(self, runs: int) -> int:
         return int(np.clip(STEPS_A_RUN * runs, LEAST_STEPS, MAX_STEPS))
@@ -66,7 +61,7 @@ class MLP(Ensemble):
         return "adamw"
 
     def outputs(self, weights: PyTree, batch: Batch, key: PRNGKeyArray | None) -> Outputs:
-        return _network(weights, batch.features, batch.frames)
+        return self.network(weights, batch.sizes)(batch.features, batch.frames)
 
     def misfit(self, errors: Float[Array, "n k"], std: Any, emphasis: Array) -> Float[Array, ""]:
         """A smoothed Laplace likelihood, log σ + √(1 + e²/σ²), with each point weighed by its σ.
@@ -101,28 +96,17 @@ class TrainedMLP(Predictor):
     weights: PyTree
 
     def __call__(self, features: Float[Array, " features"]) -> Moments:
-        members: Any = jax.vmap(_network, (0, None, None))(self.weights, features, self.frames)
-        points = self.frames.shape[-1]
+        _, branches, points = self.frames.shape
+        sizes = Sizes(len(features), points, branches)
+
+        def member(weights: PyTree) -> Any:
+            return self.settings.network(weights, sizes)(features, self.frames)
+
+        members = jax.vmap(member)(self.weights)
         log_odds = None if members.place is None else passed_log_odds(members.place, points)
         mean, spread, jump = combine(members.branches, log_odds)
         variance, _, _ = combine(jnp.square(members.std), log_odds)
         return Moments(mean, jnp.sqrt(variance + LEAST_STD**2), spread, jump)
-
-
-def _network(
-    weights: PyTree, features: Float[Array, "*n features"], frames: Float[Array, "2 b k"]
-) -> Outputs:
-    shift, scale = frames
-    outputs = linear(weights["head"], perceptron(weights["hidden"], features))
-    mean, raw_std, place = jnp.split(outputs, [scale.size, 2 * scale.size], axis=-1)
-    # Exponential below 0 and linear above, so that it is positive and cannot overflow.
-    std = LEAST_STD + jnp.exp(jnp.minimum(raw_std, 0)) + jnp.where(raw_std > 0, raw_std, 0)
-    shape = *features.shape[:-1], *scale.shape
-    return Outputs(
-        shift + scale * mean.reshape(shape),
-        place if place.size else None,
-        scale * std.reshape(shape),
-    )
 
 
 def _with_spline(

@@ -177,10 +177,25 @@ def test_a_model_saved_in_format_3_predicts_as_it_did():
 
 
 @pytest.mark.slow
-def test_loading_imports_nothing_that_only_fitting_needs():
-    heavy = ["scipy.stats", "scipy.optimize", "optax", "flax", "numpyro", "guidejax.model.fitting"]
+def test_loading_imports_nothing_that_only_fitting_needs_and_then_no_flax(tmp_path):
     paths = [str(STORED / name) for name in ("named-format-3.gjx", "blend-format-1.gjx")]
-    program = f"import sys, guidejax; [*map(guidejax.load, {paths})]; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "guidejax.surrogates.field" in loaded
-    assert not {*heavy} & {*loaded}
+    program = f"""
+import pathlib, sys, guidejax
+from guidejax.runtime.memo import stored_in
+with stored_in(pathlib.Path({str(tmp_path)!r})):
+    ranks = [each.rank for path in {paths} for each in guidejax.load(path).responses]
+print(ranks)
+print(*sys.modules)
+"""
+
+    def run():
+        output = subprocess.check_output([sys.executable, "-c", program], text=True)
+        ranks, modules = output.splitlines()
+        return ranks, set(modules.split())
+
+    (ranks, first), (remembered, second) = run(), run()
+    heavy = {"scipy.stats", "scipy.optimize", "numpyro", "guidejax.model.fitting"}
+    assert not heavy & (first | second)
+    assert "flax" in first
+    assert not {"flax", "optax"} & second
+    assert remembered == ranks
