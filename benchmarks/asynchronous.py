@@ -154,6 +154,8 @@ def main(argv=None):
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=TRIALS)
     parser.add_argument("--work", type=Path, help="keeps the journals and the logs")
     options = parser.parse_args(argv)
+    if options.work and any((options.work / name).exists() for name in options.trials):
+        parser.error(f"{options.work} already holds one of these trials. Choose another folder.")
     workers, budget, median = (2, 10, 0.2) if options.quick else (WORKERS, 200, MEDIAN_SECONDS)
     settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # The usual may be taken.

@@ -22,7 +22,7 @@ FREQUENCY = np.linspace(0, 1, 200)
 # The curve pins all five parameters, so a narrower band would hold few distinct designs.
 RESONANCE_TOLERANCE = "8%"
 FIRST_RUNS = 30, 60  # What differential evolution may spend on filling the space.
-METHODS = "guidejax", "differential evolution", "BoTorch, Thompson", "BoTorch, qLogEI"
+METHODS = "guidejax", "differential evolution", "BoTorch"
 # BoTorch's best settings on each problem's first target. A first sample of 30, batches of 17 and a
 # radius of 0.1 gave fewer designs. Moving peaks need more principal components.
 BOTORCH_FIRST_RUNS, BOTORCH_BATCH, BOTORCH_RADIUS = 17, 9, 0.2
@@ -68,12 +68,11 @@ def set_ups(problem, method, seed, budget, surrogate):
             for first in (size, *FIRST_RUNS)
             if first < budget
         }
-    from benchmarks.rivals.bayesian import bayesian, thompson
+    from benchmarks.rivals.bayesian import thompson
 
-    search = partial(thompson, apart=APART) if method.endswith("Thompson") else bayesian
     settings = {"batch": BOTORCH_BATCH, "radius": BOTORCH_RADIUS}
-    settings["components"] = BOTORCH_COMPONENTS[problem]
-    return {"tuned": partial(rival, search, BOTORCH_FIRST_RUNS, **settings)}
+    settings |= {"components": BOTORCH_COMPONENTS[problem], "apart": APART}
+    return {"tuned": partial(rival, thompson, BOTORCH_FIRST_RUNS, **settings)}
 
 
 def trial(problem, method, seed, folder, quick):

@@ -24,18 +24,18 @@ RADIUS = 0.1  # Of a trust region about the best run. Over the whole cube it doe
 CANDIDATES = 600
 
 
-def bayesian(data, target, simulate, budget, seed, batch, radius=RADIUS, components=COMPONENTS):
+def bayesian(data, target, simulate, budget, seed, batch):
     """Batches by qLogEI on the largest gap, in a trust region about the best run."""
 
     def choose(model, nearness, cube, gaps, count):
         best = cube[gaps.argmin()]
-        region = torch.tensor(np.clip([best - radius, best + radius], 0, 1))
+        region = torch.tensor(np.clip([best - RADIUS, best + RADIUS], 0, 1))
         sampler = SobolQMCNormalSampler(torch.Size([64]))
         reached = nearness(model.outcome_transform.untransform(model.train_targets.T)[0]).max()
         gain = qLogExpectedImprovement(model, reached, sampler, nearness)
         return optimize_acqf(gain, region, count, 4, 64, {"maxiter": 100})[0].numpy()
 
-    return _loop(choose, data, target, simulate, budget, seed, batch, components)
+    return _loop(choose, data, target, simulate, budget, seed, batch, COMPONENTS)
 
 
 def thompson(data, target, simulate, budget, seed, batch, apart, radius, components):
