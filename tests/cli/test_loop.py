@@ -30,8 +30,6 @@ COMMAND = f"{shlex.quote(sys.executable)} solver.py {{design}} {{curve}}"
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch, runs, target):
     monkeypatch.chdir(tmp_path)
-    # On a slow machine, lines of progress would appear among the errors.
-    monkeypatch.setattr("guidejax.runtime.progress.LINE_SECONDS", 1e6)
     runs.to_pandas().to_csv("runs.csv", index=False)
     pd.DataFrame({"x": target.grid, "y": target.curve}).to_csv("target.csv", index=False)
     Path("solver.py").write_text(SOLVER)
