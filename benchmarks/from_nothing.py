@@ -72,7 +72,7 @@ def set_ups(problem, method, seed, budget, surrogate):
 
     settings = {"batch": BOTORCH_BATCH, "radius": BOTORCH_RADIUS}
     settings |= {"components": BOTORCH_COMPONENTS[problem], "apart": APART}
-    return {"tuned": partial(rival, thompson, BOTORCH_FIRST_RUNS, **settings)}
+    return {"tuned": partial(rival, thompson, min(BOTORCH_FIRST_RUNS, budget // 2), **settings)}
 
 
 def trial(problem, method, seed, folder, quick):
