@@ -20,7 +20,7 @@ def likelihoods(quick):
     model = gj.nacre.model()
     posterior = gj.posterior(model, gj.nacre.target(model.runs.responses[0]), points=gj.SMC.points)
     positions = posterior.initial(jax.random.key(0), 2**8 if quick else 2**18)
-    seconds = warm(posterior.points, positions, repeats=1)[1]
+    seconds = warm(posterior.evaluate_all, positions, repeats=1)[1]
     return "Likelihoods a second, nacre", "1,000,000", len(positions) / seconds
 
 

@@ -26,7 +26,7 @@ def in_cube(posterior):
     """The log density of rows of the unit cube, in which the prior is flat."""
 
     def log_likelihood(cube):
-        points = posterior.points(logit(np.clip(cube, 1e-7, 1 - 1e-7)))
+        points = posterior.evaluate_all(logit(np.clip(cube, 1e-7, 1 - 1e-7)))
         return np.where(points.violation == 0, points.log_likelihood, -np.inf).astype(float)
 
     log_likelihood(np.full((1, posterior.chart.dimension), 0.5))

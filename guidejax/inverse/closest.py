@@ -16,7 +16,7 @@ from guidejax.inverse.likelihood.terms import BandTerm
 from guidejax.inverse.question import Question
 from guidejax.problem.digits import rounded
 from guidejax.runtime.batching import batch_map
-from guidejax.sampling.base import Point
+from guidejax.sampling.base import Particle
 from guidejax.search.evolution import Costs, Cube, Evolution, Table, penalised
 
 CAUTION = 1.0  # In standard deviations: a miss that the model is unsure of counts as larger.
@@ -26,7 +26,7 @@ GENERATIONS, GENERATIONS_A_PARAMETER = 32, 4
 
 
 def nearest_miss(
-    question: Question, particles: Point, rng: np.random.Generator
+    question: Question, particles: Particle, rng: np.random.Generator
 ) -> Float[np.ndarray, "1 d"]:
     """The best of a search from the `particles` seen so far, and of the runs in the space."""
     chart, runs = question.posterior.chart, question.model.runs

@@ -11,7 +11,7 @@ from guidejax.inverse.posterior import Posterior, to_free
 from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.batching import batch_map
 from guidejax.runtime.progress import progress
-from guidejax.sampling.base import CHUNK, Point
+from guidejax.sampling.base import CHUNK, Particle
 from guidejax.search.evolution import Cube, Evolution, Table, penalised
 
 LEAST_GOAL = 0.5  # A requirement is not said to give so little that only a long shot would meet it.
@@ -33,14 +33,14 @@ class Conflict(NamedTuple):
         to_meet_all: How far each requirement must give for a design to meet the whole spec.
         to_meet_itself: How far it must give for a design to meet it alone; 0 if one does.
         closest: The design that needs the least given, or else the likeliest.
-        likeliest: The likeliest points that this search met.
+        likeliest: The likeliest particles that this search met.
     """
 
     goal: float
     to_meet_all: Float[np.ndarray, " requirements"]
     to_meet_itself: Float[np.ndarray, " requirements"]
     closest: Float[np.ndarray, "1 d"]
-    likeliest: Point
+    likeliest: Particle
 
 
 class _Goal(NamedTuple):
@@ -58,7 +58,7 @@ class _Search:
     """
 
     def __init__(
-        self, posterior: Posterior, particles: Point, chance: float, rng: np.random.Generator
+        self, posterior: Posterior, particles: Particle, chance: float, rng: np.random.Generator
     ):
         self.posterior, self.chance = posterior, chance
         self.count = posterior.likelihood.requirement_count
@@ -110,12 +110,14 @@ class _Search:
         return penalised(shortfalls[goal.requirement] / self.spread[goal.requirement], excess)
 
     def _measure(self, cube: Cube) -> Table:
-        point, others, shortfalls = batch_map(_measure, to_free(cube), self.posterior, chunk=CHUNK)
-        return np.column_stack([forbid_outside(self.posterior, cube, point), others, shortfalls])
+        particle, others, shortfalls = batch_map(
+            _measure, to_free(cube), self.posterior, chunk=CHUNK
+        )
+        return np.column_stack([forbid_outside(self.posterior, cube, particle), others, shortfalls])
 
 
 def find_conflict(
-    posterior: Posterior, particles: Point, min_probability: float, rng: np.random.Generator
+    posterior: Posterior, particles: Particle, min_probability: float, rng: np.random.Generator
 ) -> Conflict:
     """Survey all the requirements, and then pursue those that the refusal will speak of."""
     with progress("Looking for the conflict", None):
@@ -133,7 +135,7 @@ def find_conflict(
     closest = posterior.chart.vectors(likeliest[:1])
     if np.isfinite(to_meet_all).any():
         closest = vectors[[np.nanargmin(to_meet_all / search.spread)]]
-    scored = posterior.points(to_free(likeliest))
+    scored = posterior.evaluate_all(to_free(likeliest))
     return Conflict(search.chance, to_meet_all, to_meet_itself, closest, scored)
 
 
@@ -158,9 +160,11 @@ def _least_given(
     return float(high)
 
 
-def _measure(position: Float[Array, " free"], posterior: Posterior) -> tuple[Point, Array, Array]:
+def _measure(
+    position: Float[Array, " free"], posterior: Posterior
+) -> tuple[Particle, Array, Array]:
     log_prior, violation = posterior.prior_terms(position)
     offsets = posterior.offsets_at(position)
     scores = posterior.likelihood.scores(offsets)
     shortfalls = posterior.likelihood.shortfalls(offsets)
-    return Point(position, log_prior, scores.whole, violation), scores.others, shortfalls
+    return Particle(position, log_prior, scores.whole, violation), scores.others, shortfalls

@@ -19,7 +19,7 @@ from guidejax.runtime.control import numerics, only_if
 from guidejax.runtime.hosts import on_this_host
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import split
-from guidejax.sampling.base import Draws, Point, Sampler
+from guidejax.sampling.base import Draws, Particle, Sampler
 from guidejax.sampling.smc import SMC
 from guidejax.search.pso import PSO
 
@@ -32,7 +32,7 @@ class Status(IntEnum):
     """How an exploration ended."""
 
     FOUND = 0
-    """A draw, or a point of the search, reaches `min_probability`."""
+    """A draw, or a particle of the search, reaches `min_probability`."""
     IMPROBABLE = 1
     """The posterior was sampled, but nothing reaches it."""
     OUT_OF_REACH = 2
@@ -44,13 +44,13 @@ class Exploration(NamedTuple):
 
     Attributes:
         status: A `Status`, as a number.
-        searched: The search's points, the likeliest first.
-        draws: The sampler's, with their scored `points`. Out of reach they are `None`, or under
+        searched: The search's particles, the likeliest first.
+        draws: The sampler's, with their scored `particles`. Out of reach they are `None`, or under
             `jit` or `vmap`, zeros.
     """
 
     status: Int[Any, ""]
-    searched: Point
+    searched: Particle
     search_iterations: Int[Any, ""]
     draws: Draws | None
 
@@ -80,15 +80,15 @@ def explore(
     best = merit(searched)[0]
     hopeful = best >= floor + np.log(HOPELESS)
     draws = only_if(hopeful, lambda: _scored_draws(chosen, posterior, searched, sampling))
-    if draws is not None and draws.points is not None:
-        best = xp.maximum(best, merit(draws.points).max())
+    if draws is not None and draws.particles is not None:
+        best = xp.maximum(best, merit(draws.particles).max())
     status = xp.where(best >= floor, Status.FOUND.value, Status.IMPROBABLE.value)
     status = xp.where(hopeful, status, Status.OUT_OF_REACH.value)
     return Exploration(status, searched, iterations, draws)
 
 
 def _scored_draws(
-    sampler: Sampler, posterior: Posterior, searched: Point, key: PRNGKeyArray
+    sampler: Sampler, posterior: Posterior, searched: Particle, key: PRNGKeyArray
 ) -> Draws:
     draws = Draws(*sampler.sample(posterior, chain_starts(searched), key))
     chains, dimension = numerics().asarray(draws.positions), posterior.chart.dimension
@@ -97,8 +97,8 @@ def _scored_draws(
             f"A sampler must return positions of shape (chains, {LEAST_DRAWS} or more draws, "
             f"{dimension}), not {chains.shape}."
         )
-    points = draws.points or posterior.points(chains.reshape(-1, dimension))
-    return draws._replace(positions=chains, points=points)
+    particles = draws.particles or posterior.evaluate_all(chains.reshape(-1, dimension))
+    return draws._replace(positions=chains, particles=particles)
 
 
 def explore_together(

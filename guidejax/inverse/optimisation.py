@@ -12,7 +12,7 @@ from guidejax.inverse.question import Question
 from guidejax.inverse.rounding import as_written
 from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.progress import progress
-from guidejax.sampling.base import Point
+from guidejax.sampling.base import Particle
 from guidejax.search.evolution import Costs, Cube, Evolution, Members, Table, penalised
 
 STAGES = 2  # After each, the search's own probabilities are checked against the reported ones.
@@ -32,7 +32,11 @@ BALANCE = 0.02  # The weight of every objective for every member, which rules ou
 
 
 def optimise(
-    question: Question, particles: Point, n: int, min_probability: float, rng: np.random.Generator
+    question: Question,
+    particles: Particle,
+    n: int,
+    min_probability: float,
+    rng: np.random.Generator,
 ) -> Assessment:
     """Up to `n` designs with a probability of `min_probability` or more, by their first objective.
 

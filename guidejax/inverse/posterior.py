@@ -14,7 +14,7 @@ from guidejax.gaussian.points import EDGE_MARGIN
 from guidejax.inverse.likelihood.joint import Likelihood
 from guidejax.problem.chart import Chart
 from guidejax.problem.draws import draw_positions
-from guidejax.sampling.base import Density, Point
+from guidejax.sampling.base import Density, Particle
 from guidejax.sampling.coordinates import from_cube
 
 
@@ -65,10 +65,10 @@ class Posterior(Density):
         require_count("n", n)
         return jax.device_put(draw_positions(self.chart, n, key))
 
-    def point(self, position: Float[Array, " free"]) -> Point:
+    def evaluate(self, position: Float[Array, " free"]) -> Particle:
         log_prior, violation = self.prior_terms(position)
         log_likelihood = self.likelihood(self.offsets_at(position))
-        return Point(position, log_prior, log_likelihood, violation)
+        return Particle(position, log_prior, log_likelihood, violation)
 
     def prior_terms(self, position: Float[Array, " free"]) -> tuple[Array, Array]:
         cube = _to_cube(position)

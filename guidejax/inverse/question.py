@@ -13,7 +13,7 @@ from guidejax.inverse.likelihood.terms import BandTerm
 from guidejax.inverse.objectives import Objectives
 from guidejax.inverse.posterior import Posterior
 from guidejax.model.model import Model, require_model
-from guidejax.model.response import POINTS
+from guidejax.model.response import REPORTED_POINTS
 from guidejax.problem.chart import Chart, Encoder
 from guidejax.problem.checklist import Checklist
 from guidejax.problem.dataset import Dataset
@@ -109,7 +109,9 @@ def probability(model: Model, target: Target | Spec, designs: Any) -> Float[np.n
     checklist = Checklist(as_spec(target), model.space, model.layout)
     space = checklist.design_space
     offsets = space.offsets(designs)
-    return np.exp(assemble(model, checklist, space, POINTS).score_all(offsets).whole.astype(float))
+    return np.exp(
+        assemble(model, checklist, space, REPORTED_POINTS).score_all(offsets).whole.astype(float)
+    )
 
 
 def posterior(

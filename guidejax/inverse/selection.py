@@ -15,7 +15,7 @@ from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.control import numerics, run_program, while_loop
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import next_key
-from guidejax.sampling.base import Point
+from guidejax.sampling.base import Particle
 from guidejax.sampling.population import Goal, Level, Tuning, move
 from guidejax.search.evolution import Cube, Evolution, Table
 
@@ -39,15 +39,15 @@ NEARLY = 0.8  # Of `min_probability`. The search's rougher score may be too low 
 DISTINCT = 1e-5  # In the parameters' standard deviations: nearer designs count as one.
 
 
-def probable_points(
+def probable_particles(
     posterior: Posterior,
-    particles: Point,
+    particles: Particle,
     n: int,
     min_probability: float,
     rng: np.random.Generator,
     level_sets: bool = True,
-) -> tuple[Point, float]:
-    """Add points near the posterior's top, if need be, and say what log-likelihood counts as such.
+) -> tuple[Particle, float]:
+    """Add particles near the posterior's top, if need be, and say what log-likelihood is near it.
 
     Most of a posterior's mass can lie at middling probabilities. The population then climbs, by
     dropping its less likely part and spreading the rest, until it has enough at the top.
@@ -78,10 +78,10 @@ def probable_points(
 class _Climb(NamedTuple):
     """A climb so far. `visited` holds each round's population, the latest first."""
 
-    population: Point
+    population: Particle
     tuning: Tuning
-    visited: Point
-    best: Float[Any, " size"]  # The highest log-likelihoods of distinct points.
+    visited: Particle
+    best: Float[Any, " size"]  # The highest log-likelihoods of distinct particles.
     floor: Float[Any, ""]
     threshold: Float[Any, ""]
     count: Int[Any, ""]
@@ -90,7 +90,7 @@ class _Climb(NamedTuple):
 
 def _climb(
     posterior: Posterior,
-    population: Point,
+    population: Particle,
     best: Float[Any, " size"],
     limits: Float[Any, " 4"],
     level_sets: Bool[Any, ""],
@@ -138,10 +138,14 @@ def _threshold(log_likelihoods: Float[Any, " n"], min_probability: Any) -> Float
     )
 
 
-def robust_points(
-    posterior: Posterior, particles: Point, n: int, min_probability: float, rng: np.random.Generator
-) -> tuple[Point, float]:
-    """The same from points that were found without scatter, whose likelihood costs far more.
+def robust_particles(
+    posterior: Posterior,
+    particles: Particle,
+    n: int,
+    min_probability: float,
+    rng: np.random.Generator,
+) -> tuple[Particle, float]:
+    """The same from particles that were found without scatter, whose likelihood costs far more.
 
     Evolution takes each only as far as the top begins, so that they stay apart.
     """
@@ -158,7 +162,7 @@ def robust_points(
             before = threshold
             search.run(partial(_cost_below, threshold), GENERATIONS_A_CLIMB, until_settled=False)
     (cube, table), blank = search.seen, np.zeros(len(search.seen.cube))
-    return Point(to_free(cube), blank, table[:, 0], blank), float(
+    return Particle(to_free(cube), blank, table[:, 0], blank), float(
         _threshold(table[:, 0], min_probability)
     )
 
@@ -176,7 +180,7 @@ def _has_enough(count: Any, n: Any, threshold: Any, before: Any) -> Bool[Any, ""
 
 
 def select(
-    question: Question, particles: Point, threshold: float, n: int, min_probability: float
+    question: Question, particles: Particle, threshold: float, n: int, min_probability: float
 ) -> Assessment:
     """Up to `n` distinct designs, the likeliest first, with their probabilities scored afresh."""
     posterior = question.posterior

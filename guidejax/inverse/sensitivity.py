@@ -9,7 +9,7 @@ from jaxtyping import Float
 from guidejax.inverse.likelihood.assembly import assemble
 from guidejax.inverse.likelihood.joint import Likelihood
 from guidejax.model.model import Model
-from guidejax.model.response import POINTS
+from guidejax.model.response import REPORTED_POINTS
 from guidejax.problem.checklist import Checklist
 from guidejax.problem.parameters import Categorical, Parameter, is_discrete
 from guidejax.problem.space import Space
@@ -29,7 +29,7 @@ def sensitivity(
     table["loss_if_moved"] = np.nan
     if not len(designs):
         return table
-    likelihood = assemble(model, checklist, space, POINTS)
+    likelihood = assemble(model, checklist, space, REPORTED_POINTS)
     budget = MOST_NUDGES_WITH_SCATTER if scattered else MOST_NUDGES
     count = np.clip(budget // (2 * len(space.names)), 1, min(DESIGNS, len(designs)))
     vectors = space.vectors(designs)[np.linspace(0, len(designs) - 1, count).astype(int)]

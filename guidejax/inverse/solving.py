@@ -20,7 +20,7 @@ from guidejax.inverse.exploration import (
 from guidejax.inverse.optimisation import optimise
 from guidejax.inverse.posterior import Assessment, Posterior
 from guidejax.inverse.question import Question
-from guidejax.inverse.selection import probable_points, robust_points, select
+from guidejax.inverse.selection import probable_particles, robust_particles, select
 from guidejax.inverse.support import allowed, polished
 from guidejax.model.model import Model
 from guidejax.problem.space import Space
@@ -29,7 +29,7 @@ from guidejax.runtime.control import on_accelerator
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import key_from
 from guidejax.runtime.threads import meanwhile
-from guidejax.sampling.base import Point, Sampler
+from guidejax.sampling.base import Particle, Sampler
 from guidejax.sampling.diagnostics import convergence, signs_of_trouble
 from guidejax.search.pso import PSO
 
@@ -77,9 +77,9 @@ class Solution(NamedTuple):
 
 
 class Explored(NamedTuple):
-    """Scored points to choose from, the draws among them, and how the sampling went."""
+    """Scored particles to choose from, the draws among them, and how the sampling went."""
 
-    particles: Point
+    particles: Particle
     draws: Float[np.ndarray, "draws d"]
     diagnostics: dict[str, Any]
     complaints: list[str]
@@ -135,8 +135,8 @@ def _conclude(request: Request, question: Question, exploration: Exploration) ->
 
 
 def _search_again(
-    request: Request, question: Question, particles: Point, rng: np.random.Generator
-) -> tuple[Point, Conflict | None, bool]:
+    request: Request, question: Question, particles: Particle, rng: np.random.Generator
+) -> tuple[Particle, Conflict | None, bool]:
     """A dearer search, before a refusal.
 
     Returns its particles, the conflict among a spec's requirements, and whether it found a design
@@ -156,7 +156,7 @@ def _search_again(
 def _refuse(
     request: Request,
     question: Question,
-    particles: Point,
+    particles: Particle,
     conflict: Conflict | None,
     rng: np.random.Generator,
 ) -> tuple[str, Float[np.ndarray, "1 d"]]:
@@ -181,9 +181,9 @@ def _choose(
         return optimise(question, explored.particles, n, min_probability, rng)
     arguments = question.posterior, explored.particles, n, min_probability, rng
     if question.spec.scatter:
-        top = robust_points(*arguments)
+        top = robust_particles(*arguments)
     else:  # A posterior that the sampler crossed without the level sets is no thin sheet.
-        top = probable_points(*arguments, explored.diagnostics.get("level_set_moves") != 0)
+        top = probable_particles(*arguments, explored.diagnostics.get("level_set_moves") != 0)
     return select(question, *top, n, min_probability)
 
 
@@ -194,9 +194,9 @@ def _inspect(posterior: Posterior, sampler: Sampler, exploration: Exploration) -
         "sampler": type(sampler).__name__,
         "search_iterations": int(exploration.search_iterations),
     }
-    if exploration.status == Status.OUT_OF_REACH or draws is None or draws.points is None:
+    if exploration.status == Status.OUT_OF_REACH or draws is None or draws.particles is None:
         return Explored(searched, posterior.vectors(searched.position[:0]), diagnostics, [])
-    chains, drawn = draws.positions, Point(*map(np.asarray, draws.points))
+    chains, drawn = draws.positions, Particle(*map(np.asarray, draws.particles))
     steps, (r_hat, ess) = len(drawn.position), convergence(chains)
     inside = _in_even_chains(posterior.allows(drawn.position).reshape(chains.shape[:2]))
     drawn, ess = drawn.take(inside.ravel()), min(ess, steps) * float(inside.mean())

@@ -17,7 +17,7 @@ from guidejax.inverse.posterior import Posterior, to_free
 from guidejax.runtime.control import numerics, repeat, run_program, when, while_loop
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import next_key, split
-from guidejax.sampling.base import Density, Point
+from guidejax.sampling.base import Density, Particle
 from guidejax.sampling.coordinates import from_cube, to_cube
 from guidejax.search.gauss_newton import UNIT_VIOLATION, gauss_newton
 from guidejax.search.polish import polish
@@ -35,7 +35,7 @@ START_RANGE = 4.0  # How far below the best log-likelihood a chain may start.
 class Support(NamedTuple):
     """What a search found, the likeliest first, and the iterations that its swarms took."""
 
-    particles: Point
+    particles: Particle
     iterations: Int[Any, ""]
 
 
@@ -48,18 +48,18 @@ class _Flying(NamedTuple):
 def search_support(
     density: Density, search: PSO, floor: Any, key: PRNGKeyArray, wanted: int = 1
 ) -> Support:
-    """Look for `wanted` points with a log-likelihood of `floor` or more. It is a pure function."""
+    """Look for `wanted` particles with a log-likelihood of `floor` or more. It is pure."""
     drawing, flying = split(key, 2)
-    drawn = ranked(density.points(density.initial(drawing, search.swarms * search.particles)))
+    drawn = ranked(density.evaluate_all(density.initial(drawing, search.swarms * search.particles)))
     size = min(DESCENTS, len(drawn.position))
 
-    def goes_on(state: tuple[Point, Any]) -> Bool[Any, ""]:
+    def goes_on(state: tuple[Particle, Any]) -> Bool[Any, ""]:
         return (state[1] < DESCENT_ROUNDS) & ((merit(state[0]) >= floor).sum() < wanted)
 
-    def descend(state: tuple[Point, Any]) -> tuple[Point, Any]:
+    def descend(state: tuple[Particle, Any]) -> tuple[Particle, Any]:
         # The first in the queue descend, and join its end.
         queue, rounds = state
-        ends = density.points(gauss_newton(density.linearised, queue.position[:size]))
+        ends = density.evaluate_all(gauss_newton(density.linearised, queue.position[:size]))
         return queue.take(np.s_[size:]).join(ends), rounds + 1
 
     found, _ = while_loop(goes_on, descend, (drawn, 0))
@@ -68,26 +68,28 @@ def search_support(
         swarm = _run_swarms(density, search, found, floor, flying)
         best = _positions(swarm.best)
         log_prior, violation = density.priors(best)
-        return Support(Point(best, log_prior, swarm.best_value.ravel(), violation), swarm.iteration)
+        return Support(
+            Particle(best, log_prior, swarm.best_value.ravel(), violation), swarm.iteration
+        )
 
     flown, iterations = when(merit(found).max() < floor, fly, Support(drawn, 0))
     # A swarm ends in a tight cluster, which would crowd the other regions out.
     return Support(ranked(found.join(ranked(flown).take(np.s_[:size]))), iterations)
 
 
-def merit(particles: Point) -> Float[Any, " n"]:
-    """The log-likelihood, or −inf where the prior rules a point out."""
+def merit(particles: Particle) -> Float[Any, " n"]:
+    """The log-likelihood, or −inf where the prior rules a particle out."""
     allowed = (particles.violation == 0) & (particles.log_prior > -np.inf)
     return numerics().where(allowed, particles.log_likelihood, -np.inf)
 
 
-def ranked(particles: Point) -> Point:
-    """The points in the order of their merit, the best first."""
+def ranked(particles: Particle) -> Particle:
+    """The particles in the order of their merit, the best first."""
     return particles.take(numerics().argsort(-merit(particles), stable=True))
 
 
 def _run_swarms(
-    density: Density, search: PSO, starts: Point, floor: Any, key: PRNGKeyArray
+    density: Density, search: PSO, starts: Particle, floor: Any, key: PRNGKeyArray
 ) -> Swarm:
     """Fly until a particle reaches the floor, or the best has stopped rising."""
     xp = numerics()
@@ -97,7 +99,7 @@ def _run_swarms(
         return patient & (state.swarm.best_value.max() < floor)
 
     def iterate(state: _Flying) -> _Flying:
-        values = merit(density.points(_positions(state.swarm.position)))
+        values = merit(density.evaluate_all(_positions(state.swarm.position)))
         swarm = search.fly(state.swarm, values, key)
         best = swarm.best_value.max()
         rose = best > (1 - LEAST_PROGRESS) * state.record
@@ -113,10 +115,10 @@ def _positions(cube: Float[Any, "swarms particles d"]) -> Float[Any, "n d"]:
     return from_cube(cube.reshape(-1, cube.shape[-1]))
 
 
-def chain_starts(found: Point) -> Float[Any, "starts d"]:
-    """Among the likeliest points, the best and then each time the farthest from those taken.
+def chain_starts(found: Particle) -> Float[Any, "starts d"]:
+    """Among the likeliest particles, the best and then each time the farthest from those taken.
 
-    So every region that the search found gets a start. With too few points, they are repeated.
+    So every region that the search found gets a start. With too few particles, they are repeated.
     """
     xp, cube = numerics(), to_cube(found.position)
     likely = merit(found) >= merit(found)[0] - START_RANGE
@@ -133,15 +135,15 @@ def chain_starts(found: Point) -> Float[Any, "starts d"]:
 
 def find_support(
     posterior: Posterior, search: PSO, floor: float, rng: np.random.Generator
-) -> tuple[Point, int]:
-    """For a caller on the host: allowed points, the likeliest first, and the swarms' iterations."""
+) -> tuple[Particle, int]:
+    """On the host: allowed particles, the likeliest first, and the swarms' iterations."""
     with progress("Searching", None):
         found = run_program(search_support, posterior, search, np.asarray(floor), next_key(rng))
     return allowed(posterior, found.particles), int(found.iterations)
 
 
-def allowed(posterior: Posterior, particles: Point) -> Point:
-    """The points that meet the constraints in float64 too."""
+def allowed(posterior: Posterior, particles: Particle) -> Particle:
+    """The particles that meet the constraints in float64 too."""
     kept = (merit(particles) > -np.inf) & posterior.allows(particles.position)
     if not kept.any():
         raise InputError(
@@ -157,12 +159,12 @@ class Ascent(eqx.Module):
     density: Density
 
     def __call__(self, cube: Float[Array, " free"]) -> Float[Array, ""]:
-        point = self.density.point(from_cube(cube))
-        return -jnp.log1p(-point.log_likelihood) - (point.violation / UNIT_VIOLATION) ** 2
+        particle = self.density.evaluate(from_cube(cube))
+        return -jnp.log1p(-particle.log_likelihood) - (particle.violation / UNIT_VIOLATION) ** 2
 
 
-def polished(posterior: Posterior, particles: Point, search: PSO) -> Point:
-    """The points, and the likelihood's local maxima near the best of them, the likeliest first."""
+def polished(posterior: Posterior, particles: Particle, search: PSO) -> Particle:
+    """The particles, and the likelihood's local maxima near the best, the likeliest first."""
     particles = ranked(particles)
     if not search.polish:
         return particles
@@ -170,5 +172,5 @@ def polished(posterior: Posterior, particles: Point, search: PSO) -> Point:
     summits = polish(Ascent(posterior), leaders, search.polish)
     # A summit may lie just past a constraint, so the way there is tried as well.
     way = 1 - STEPS_BACK[:, None, None]
-    on_the_way = posterior.points(to_free(np.vstack(leaders + way * (summits - leaders))))
+    on_the_way = posterior.evaluate_all(to_free(np.vstack(leaders + way * (summits - leaders))))
     return allowed(posterior, ranked(particles.join(on_the_way)))

@@ -29,7 +29,7 @@ class Aim(NamedTuple):
 
         def best_log_probability(log_slack: float) -> float:
             widened = self._replace(slack=np.expm1(log_slack)).posterior
-            return widened.points(positions).log_likelihood.max()
+            return widened.evaluate_all(positions).log_likelihood.max()
 
         # Even the widest band falls short of certainty where runs may fail.
         low, high = 0.0, np.log1p(MAX_SLACK)

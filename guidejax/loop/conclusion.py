@@ -19,7 +19,7 @@ from guidejax.loop.runs import Run, response_values
 from guidejax.loop.setups import as_filed
 from guidejax.loop.verdicts import Verdicts, confirming_runs
 from guidejax.model.model import Model
-from guidejax.model.response import POINTS
+from guidejax.model.response import REPORTED_POINTS
 from guidejax.problem.checklist import Checklist
 from guidejax.problem.columns import with_columns
 from guidejax.problem.dataset import Dataset
@@ -57,7 +57,7 @@ def conclude(
     runs = sorted(campaign.runs, key=lambda run: run.request.number)
     if planner.training is None or (data := campaign.dataset(runs)) is None:
         raise InputError(messages.too_few_runs(runs))
-    question = Question.of(planner.training.model, job.spec, job.space, POINTS)
+    question = Question.of(planner.training.model, job.spec, job.space, REPORTED_POINTS)
     checklist, space = question.checklist, question.space
 
     vectors, values = campaign.vectors(runs), response_values(runs, question.model.layout)

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from guidejax.errors import InputError, require_count
 from guidejax.inverse.solving import LEAST_WITH_OBJECTIVE
-from guidejax.model.preparation import LEAST_DESIGNS
+from guidejax.model.learnable import LEAST_DESIGNS
 from guidejax.problem.arrays import as_floats, as_grid
 from guidejax.problem.checklist import Checklist
 from guidejax.problem.dataset import Dataset

@@ -10,7 +10,7 @@ from guidejax.loop.job import Job
 from guidejax.loop.proposal import Batch
 from guidejax.loop.runs import Run
 from guidejax.loop.verdicts import Verdicts, confirming_runs
-from guidejax.model.preparation import LEAST_DESIGNS
+from guidejax.model.learnable import LEAST_DESIGNS
 from guidejax.problem.checklist import Banded, Checklist
 
 FAR_OUT = "Its result lies far outside those of all other runs."

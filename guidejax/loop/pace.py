@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from guidejax.loop.planner import Planner
 from guidejax.loop.proposal import MAX_BATCH
 from guidejax.loop.runner import Runner
-from guidejax.model.preparation import LEAST_DESIGNS
+from guidejax.model.learnable import LEAST_DESIGNS
 
 BATCHES = 6  # By default, a full batch is the budget over this.
 LEAST_BATCH = 4

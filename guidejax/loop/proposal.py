@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from guidejax.inverse.optimisation import optimise
 from guidejax.inverse.question import Question
-from guidejax.inverse.selection import DISTINCT, as_written, probable_points, robust_points
+from guidejax.inverse.selection import DISTINCT, as_written, probable_particles, robust_particles
 from guidejax.inverse.support import chain_starts, find_support
 from guidejax.loop.aim import PLAUSIBLE, Aim
 from guidejax.loop.job import Job
@@ -16,7 +16,7 @@ from guidejax.model.model import Model
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.seeds import next_key
-from guidejax.sampling.base import Point
+from guidejax.sampling.base import Particle
 from guidejax.sampling.smc import SMC
 from guidejax.search.pso import PSO
 
@@ -82,7 +82,7 @@ def next_batch(
     if question.objectives is not None and aim.slack == 0:
         chosen = _near_the_optimum(question, candidates, known, n, job.wanted_probability, rng)
     elif job.spec.scatter and aim.slack == 0:
-        candidates = robust_points(question.posterior, candidates, n, 0, rng)[0]
+        candidates = robust_particles(question.posterior, candidates, n, 0, rng)[0]
     if (rest := n - len(chosen)) > 0:
         others = _spread(question, aim, candidates, known.avoiding(chosen), rest, rng)
         chosen = np.vstack([chosen, others])
@@ -102,7 +102,7 @@ def _known(question: Question, data: Dataset, job: Job, slack: float) -> Known:
 
 def _aim_and_sample(
     aim: Aim, n: int, earlier_leads: Positions | None, rng: np.random.Generator
-) -> tuple[Aim, Point]:
+) -> tuple[Aim, Particle]:
     """The aim, and allowed designs that are probable under it."""
     searched, _ = find_support(aim.exact, PSO(polish=0), np.log(PLAUSIBLE), rng)
     closer = aim.within_reach(searched.position[: 2 * AIM_DESIGNS])
@@ -112,9 +112,9 @@ def _aim_and_sample(
     for _ in range(MAX_PASSES):
         aim, posterior = closer, closer.posterior
         draws = np.vstack(SMC().sample(posterior, chain_starts(searched), next_key(rng)).positions)
-        candidates = posterior.points(draws[posterior.allows(draws)])
-        candidates = candidates.join(posterior.points(leads))
-        candidates, _ = probable_points(posterior, candidates, n, 0, rng)
+        candidates = posterior.evaluate_all(draws[posterior.allows(draws)])
+        candidates = candidates.join(posterior.evaluate_all(leads))
+        candidates, _ = probable_particles(posterior, candidates, n, 0, rng)
         candidates = candidates.take(posterior.allows(candidates.position))
         closer = aim.within_reach(_likeliest(candidates, AIM_DESIGNS))
         if closer.slack >= WORTH_A_PASS * aim.slack:
@@ -122,13 +122,13 @@ def _aim_and_sample(
     return aim, candidates
 
 
-def _likeliest(candidates: Point, most: int) -> Positions:
+def _likeliest(candidates: Particle, most: int) -> Positions:
     return candidates.position[np.argsort(-candidates.log_likelihood)[:most]]
 
 
 def _near_the_optimum(
     question: Question,
-    candidates: Point,
+    candidates: Particle,
     known: Known,
     n: int,
     least: float,
@@ -149,18 +149,25 @@ def _near_the_optimum(
 
 
 def _spread(
-    question: Question, aim: Aim, candidates: Point, known: Known, n: int, rng: np.random.Generator
+    question: Question,
+    aim: Aim,
+    candidates: Particle,
+    known: Known,
+    n: int,
+    rng: np.random.Generator,
 ) -> Designs:
     """`n` probable designs that lie apart, with no more digits than they need."""
     positions = candidates.position[_pick(question, candidates, known, n)]
     if len(positions) < n:  # In a discrete space, the probable designs may all have been run.
         count = min(FALLBACK_DRAWS * (n + len(known.tried)), MAX_FALLBACK_DRAWS)
-        candidates = candidates.join(aim.posterior.points(aim.exact.initial(next_key(rng), count)))
+        candidates = candidates.join(
+            aim.posterior.evaluate_all(aim.exact.initial(next_key(rng), count))
+        )
         positions = candidates.position[_pick(question, candidates, known, n)]
     return as_written(aim.exact, positions, known.tried).vectors
 
 
-def _pick(question: Question, candidates: Point, known: Known, n: int) -> Int[np.ndarray, " m"]:
+def _pick(question: Question, candidates: Particle, known: Known, n: int) -> Int[np.ndarray, " m"]:
     """One by one, by probability times the distance to the nearest that is picked or avoided."""
     designs = question.posterior.vectors(candidates.position)
     rows = np.flatnonzero(

@@ -18,7 +18,7 @@ from guidejax.loop.result import Refinement
 from guidejax.loop.runner import Runner
 from guidejax.loop.scheduler import Scheduler
 from guidejax.loop.workers import Workers
-from guidejax.model.preparation import LEAST_DESIGNS
+from guidejax.model.learnable import LEAST_DESIGNS
 from guidejax.problem.dataset import Dataset
 from guidejax.problem.space import Space
 from guidejax.problem.spec import Spec, Statements

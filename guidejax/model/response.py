@@ -20,7 +20,8 @@ from guidejax.runtime.memo import memoised
 from guidejax.runtime.replaying import entry_for_trace
 from guidejax.storage.trees import stored_as
 
-POINTS = 1024  # Quasi-random points for a reported probability. Samplers use fewer, and others.
+# Quasi-random points for a reported probability. Samplers use fewer, and others.
+REPORTED_POINTS = 1024
 
 
 class ForecastShapes(NamedTuple):
@@ -134,4 +135,4 @@ def _log_survival(offsets: Array, forecaster: Forecaster) -> Array:
 
 
 def _score_own(item: tuple[Array, Band], forecaster: Forecaster, used_pivots: Any) -> Array:
-    return forecaster(item[0]).log_probability(item[1], POINTS, used_pivots)
+    return forecaster(item[0]).log_probability(item[1], REPORTED_POINTS, used_pivots)

@@ -12,7 +12,7 @@ from guidejax.errors import InputError
 from guidejax.problem.chart import Chart
 from guidejax.runtime.control import numerics, when, while_loop
 from guidejax.runtime.seeds import next_key, split, uniform
-from guidejax.sampling.base import Density, Point
+from guidejax.sampling.base import Density, Particle
 from guidejax.sampling.coordinates import flat_log_prior, from_cube, to_cube
 from guidejax.sampling.population import Goal, Level, Tuning, move
 from guidejax.sampling.smc import BLOCKS, RULED_OUT, SMC
@@ -31,21 +31,21 @@ class _Prior(Density):
     highest_log_likelihood: ClassVar[float] = -RULED_OUT
     chart: Chart
 
-    def point(self, position: Float[Array, " free"]) -> Point:
+    def evaluate(self, position: Float[Array, " free"]) -> Particle:
         cube = jax.nn.sigmoid(position)
         given = jnp.fmax(self.chart.log_prior(self.chart.offsets(cube), in_cube=True), RULED_OUT)
-        return Point(position, flat_log_prior(position), given, self.chart.violation(cube))
+        return Particle(position, flat_log_prior(position), given, self.chart.violation(cube))
 
     def priors(self, positions: Float[Any, "n free"]) -> tuple[Any, Any]:
         """The chart works in NumPy too, which spares compiling for each space."""
         violation = self.chart.violation(to_cube(numerics().nan_to_num(positions)))
         return flat_log_prior(positions), violation.astype(positions.dtype)
 
-    def points(self, positions: Float[Any, "n free"], only: Any = None) -> Point:
+    def evaluate_all(self, positions: Float[Any, "n free"], only: Any = None) -> Particle:
         if self.chart.prior is not None:
-            return super().points(positions, only)
+            return super().evaluate_all(positions, only)
         log_prior, violation = self.priors(positions)
-        return Point(positions, log_prior, numerics().zeros_like(log_prior), violation)
+        return Particle(positions, log_prior, numerics().zeros_like(log_prior), violation)
 
     def residuals(self, position: Float[Array, " free"]) -> Float[Array, " 0"]:
         return position[:0]
@@ -120,15 +120,15 @@ def _by_rejection(
     return while_loop(goes_on, add, first)[:2]
 
 
-def _by_smc(chart: Chart, n: int, key: PRNGKeyArray) -> Point:
+def _by_smc(chart: Chart, n: int, key: PRNGKeyArray) -> Particle:
     """At least `n` particles, in a random order."""
     (sampling, moving), prior = split(key, 2), _Prior(chart)
     count = max(POPULATION, n + -n % BLOCKS)
-    particles = SMC(count).sample(prior, None, sampling).points
+    particles = SMC(count).sample(prior, None, sampling).particles
     assert particles is not None
 
-    def move_apart(particles: Point) -> Point:
-        return move(moving, particles, prior, Tuning.first(prior), Level(1.0), THOROUGH).points
+    def move_apart(particles: Particle) -> Particle:
+        return move(moving, particles, prior, Tuning.first(prior), Level(1.0), THOROUGH).particles
 
     particles = when((particles.violation == 0).all(), move_apart, particles)
     return particles.take(uniform(key, 0, (count,)).argsort())

@@ -17,7 +17,7 @@ CHUNK = 64  # Designs that are scored at a time. More would not stay in a core's
 JACOBIAN_CHUNK, PRIOR_CHUNK = 8, 512
 
 
-class Point(NamedTuple):
+class Particle(NamedTuple):
     """A position in free coordinates, with the terms of its density.
 
     The prior's term leaves out the constraints: `violation` is 0 where they hold.
@@ -33,11 +33,11 @@ class Point(NamedTuple):
             self.violation == 0, self.log_prior + power * self.log_likelihood, -jnp.inf
         )
 
-    def take(self, rows: Any) -> "Point":
-        return Point(*(leaf[rows] for leaf in self))
+    def take(self, rows: Any) -> "Particle":
+        return Particle(*(leaf[rows] for leaf in self))
 
-    def join(self, other: "Point") -> "Point":
-        return Point(*map(numerics().concatenate, zip(self, other, strict=True)))
+    def join(self, other: "Particle") -> "Particle":
+        return Particle(*map(numerics().concatenate, zip(self, other, strict=True)))
 
 
 class Linearised(NamedTuple):
@@ -56,7 +56,7 @@ class Density(eqx.Module):
     """A proposal that would be rejected even at this value is not scored."""
 
     @abc.abstractmethod
-    def point(self, position: Float[Array, " d"]) -> Point: ...
+    def evaluate(self, position: Float[Array, " d"]) -> Particle: ...
 
     @abc.abstractmethod
     def residuals(self, position: Float[Array, " d"]) -> Float[Array, " m"]:
@@ -66,9 +66,9 @@ class Density(eqx.Module):
         """
 
     def prior_terms(self, position: Float[Array, " d"]) -> tuple[Array, Array]:
-        """A point's `log_prior` and `violation`. Override it to spare tracing the likelihood."""
-        point = self.point(position)
-        return point.log_prior, point.violation
+        """A particle's `log_prior` and `violation`. Override it to spare tracing the likelihood."""
+        particle = self.evaluate(position)
+        return particle.log_prior, particle.violation
 
     @abc.abstractmethod
     def initial(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d"]:
@@ -86,11 +86,11 @@ class Density(eqx.Module):
 
     def free_log_density(self, position: Float[Array, " d"]) -> Float[Array, ""]:
         """The log density in free coordinates, with its Jacobian; −inf outside the constraints."""
-        return self.point(position).log_density()
+        return self.evaluate(position).log_density()
 
-    def points(self, positions: Float[Any, "n d"], only: Any = None) -> Point:
-        """`point` for a batch, or for the rows that `only` marks."""
-        return batch_map(_point, _as_floats(positions), self, chunk=CHUNK, only=only)
+    def evaluate_all(self, positions: Float[Any, "n d"], only: Any = None) -> Particle:
+        """`evaluate` for a batch, or for the rows that `only` marks."""
+        return batch_map(_evaluate, _as_floats(positions), self, chunk=CHUNK, only=only)
 
     def priors(self, positions: Float[Any, "n d"]) -> tuple[Float[Any, " n"], Float[Any, " n"]]:
         """`prior_terms` for a batch. That is too little work to share among hosts."""
@@ -104,13 +104,13 @@ class Density(eqx.Module):
 class Draws(NamedTuple):
     """Equally weighted draws in free coordinates, and anything that the sampler has to report.
 
-    A sampler that has scored its draws may give them as `points`, one chain after another.
+    A sampler that has scored its draws may give them as `particles`, one chain after another.
     """
 
     positions: Float[Any, "chains draws d"]
     divergences: Any = 0
     statistics: dict[str, Any] | None = None
-    points: Point | None = None
+    particles: Particle | None = None
 
 
 class Sampler(eqx.Module):
@@ -119,21 +119,21 @@ class Sampler(eqx.Module):
     points: ClassVar[int] = 128
     """Quasi-random points for each likelihood. Fewer are faster, and rougher."""
     regions: ClassVar[int] = 16
-    """How many probable points the search looks for, to give as starts."""
+    """How many probable particles the search looks for, to give as starts."""
     traceable: ClassVar[bool] = False
     """Whether `sample` works under `jit` and `vmap`. An accelerator then runs it as one program."""
 
     @abc.abstractmethod
     def sample(self, density: Density, starts: Float[Any, "starts d"], key: PRNGKeyArray) -> Draws:
-        """Draw from `density`. `starts` are points all over its support, the best first."""
+        """Draw from `density`. `starts` are positions all over its support, the best first."""
 
 
 def float_type() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float)
 
 
-def _point(position: Float[Array, " d"], density: Density) -> Point:
-    return density.point(position)
+def _evaluate(position: Float[Array, " d"], density: Density) -> Particle:
+    return density.evaluate(position)
 
 
 def _prior_terms(position: Float[Array, " d"], density: Density) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from guidejax.runtime.compiling import tracing
 from guidejax.runtime.control import numerics, on_accelerator
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import split
-from guidejax.sampling.base import Density, Draws, Point, Sampler, float_type
+from guidejax.sampling.base import Density, Draws, Particle, Sampler, float_type
 from guidejax.sampling.metric import Whitened
 from guidejax.sampling.metropolis import metropolis, redraw
 
@@ -127,10 +127,10 @@ class GradientChains(Chains):
                 moved = jnp.where(density.discrete, before, state.position)
                 uniforms = jax.random.uniform(choosing, (2,), moved.dtype)
                 proposal = redraw(uniforms, moved, density.stepped)
-                point, _ = metropolis(
-                    accepting, density.point(moved), proposal, density, _soft_log_density
+                particle, _ = metropolis(
+                    accepting, density.evaluate(moved), proposal, density, _soft_log_density
                 )
-                state = start(point.position, restarting)
+                state = start(particle.position, restarting)
             return state, (state.position, info.is_divergent)
 
         def start(position: Array, key: PRNGKeyArray) -> Any:
@@ -143,13 +143,13 @@ def softened(density: Density, held: Float[Array, " d"]) -> LogDensity:
     """The density with soft constraints, and its discrete coordinates held at those of `held`."""
 
     def log_density(position: Array) -> Array:
-        value = _soft_log_density(density.point(jnp.where(density.discrete, held, position)))
+        value = _soft_log_density(density.evaluate(jnp.where(density.discrete, held, position)))
         # The held coordinates drift harmlessly on a density of their own, and are then put back.
         return value - (density.discrete * position**2).sum() / (2 * HELD_VARIANCE)
 
     return log_density
 
 
-def _soft_log_density(point: Point) -> Float[Array, ""]:
-    wall = optax.huber_loss(point.violation / WALL_WIDTH, delta=STEEPEST_WALL)
-    return point.log_prior + point.log_likelihood - wall
+def _soft_log_density(particle: Particle) -> Float[Array, ""]:
+    wall = optax.huber_loss(particle.violation / WALL_WIDTH, delta=STEEPEST_WALL)
+    return particle.log_prior + particle.log_likelihood - wall

@@ -82,10 +82,10 @@ def density_operations(density: Density) -> tuple[float, float, int]:
 
 def _count_operations(density: Density) -> tuple[float, float, int]:
     positions = jax.ShapeDtypeStruct((CHUNK, len(density.discrete)), float_type())
-    point = jax.make_jaxpr(jax.vmap(lambda at: density.point(at)))(positions)
+    particle = jax.make_jaxpr(jax.vmap(lambda at: density.evaluate(at)))(positions)
     residuals = jax.make_jaxpr(jax.vmap(lambda at: density.residuals(at)))(positions)
     count = residuals.out_avals[0].shape[1]
-    return operations(point.jaxpr) / CHUNK, operations(residuals.jaxpr) / CHUNK, count
+    return operations(particle.jaxpr) / CHUNK, operations(residuals.jaxpr) / CHUNK, count
 
 
 def propose(

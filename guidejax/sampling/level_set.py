@@ -28,7 +28,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from guidejax.runtime.control import numerics
 from guidejax.runtime.linear import eigh, orthonormal
-from guidejax.sampling.base import Density, Linearised, Point
+from guidejax.sampling.base import Density, Linearised, Particle
 from guidejax.sampling.coordinates import flat_log_prior, from_normal, stretch, to_normal
 from guidejax.sampling.metropolis import Proposal, metropolis
 
@@ -84,20 +84,20 @@ class Info(NamedTuple):
     is_accepted: Bool[Array, ""]
 
 
-def init(position: Float[Array, " d"], density: Density) -> Point:
+def init(position: Float[Array, " d"], density: Density) -> Particle:
     """The state of a chain at this position."""
-    return density.point(position)
+    return density.evaluate(position)
 
 
-def build_kernel() -> Callable[..., tuple[Point, Info]]:
+def build_kernel() -> Callable[..., tuple[Particle, Info]]:
     """The move for one chain, in the shape of BlackJAX's kernels.
 
     `SMC` calls `propose` itself, so as to score a whole population's proposals in one batch.
     """
 
     def kernel(
-        key: PRNGKeyArray, state: Point, density: Density, guide: Guide, step_size: Any
-    ) -> tuple[Point, Info]:
+        key: PRNGKeyArray, state: Particle, density: Density, guide: Guide, step_size: Any
+    ) -> tuple[Particle, Info]:
         proposing, accepting = jax.random.split(key)
         proposal = propose(proposing, state.position, density, guide, step_size)
         state, is_accepted = metropolis(accepting, state, proposal, density)

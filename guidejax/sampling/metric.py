@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from guidejax.runtime.control import numerics
 from guidejax.runtime.linear import eigh
-from guidejax.sampling.base import Density, Point
+from guidejax.sampling.base import Density, Particle
 
 PRIOR_VARIANCE = math.pi**2 / 3  # That of the standard logistic distribution.
 
@@ -36,8 +36,8 @@ class Whitened(Density):
         root, inverse = ((vectors * scale) @ vectors.T for scale in (widths, 1 / widths))
         return cls(density, *(xp.where(both_smooth, each, identity) for each in (root, inverse)))
 
-    def point(self, position: Float[Array, " d"]) -> Point:
-        return self.density.point(self.root @ position)._replace(position=position)
+    def evaluate(self, position: Float[Array, " d"]) -> Particle:
+        return self.density.evaluate(self.root @ position)._replace(position=position)
 
     def residuals(self, position: Float[Array, " d"]) -> Float[Array, " m"]:
         return self.density.residuals(self.root @ position)

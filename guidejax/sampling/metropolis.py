@@ -1,4 +1,4 @@
-"""A Metropolis step that carries a point's terms along, and a Gibbs move for discrete ones."""
+"""A Metropolis step that carries a particle's terms along, and a Gibbs move for discrete ones."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from guidejax.runtime.control import numerics, where_rows
-from guidejax.sampling.base import Density, Point
+from guidejax.sampling.base import Density, Particle
 from guidejax.sampling.coordinates import flat_log_prior, from_cube
 
 GIBBS_SHARE = 0.3  # Of the proposals, where there are stepped coordinates.
@@ -19,19 +19,19 @@ Proposal = tuple[Float[Any, "*n d"], Float[Any, "*n"]]
 
 def metropolis(
     key: PRNGKeyArray,
-    point: Point,
+    particle: Particle,
     proposal: Proposal,
     density: Density,
-    log_target: Callable[[Point], Array] = Point.log_density,
-) -> tuple[Point, Bool[Array, ""]]:
+    log_target: Callable[[Particle], Array] = Particle.log_density,
+) -> tuple[Particle, Bool[Array, ""]]:
     """Accept or reject. A proposal outside the constraints is rejected, never redrawn."""
     # Not at the top: the default sampler needs no BlackJAX, which is slow to import.
     from blackjax.mcmc.random_walk import RWState, build_rmh
 
-    proposed = density.point(proposal[0])
+    proposed = density.evaluate(proposal[0])
     state, info = build_rmh()(
         key,
-        RWState((point, jnp.zeros_like(proposal[1])), log_target(point)),
+        RWState((particle, jnp.zeros_like(proposal[1])), log_target(particle)),
         lambda carried: log_target(carried[0]) + carried[1],
         lambda *_: (proposed, proposal[1]),
     )

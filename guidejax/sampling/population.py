@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from guidejax.runtime.control import numerics, where_rows, while_loop
 from guidejax.sampling import kernels
-from guidejax.sampling.base import Density, Point, float_type
+from guidejax.sampling.base import Density, Particle, float_type
 from guidejax.sampling.coordinates import to_cube
 from guidejax.sampling.kernels import JITTER, LEVEL_SET, Step, Trial
 
@@ -79,7 +79,7 @@ class Tuning(NamedTuple):
 class Moved(NamedTuple):
     """The particles, the kernels' new tuning, and the correlation with the start that is left."""
 
-    points: Point
+    particles: Particle
     tuning: Tuning
     correlation: Float[Any, ""]
 
@@ -92,7 +92,12 @@ class _Moving(NamedTuple):
 
 
 def move(
-    key: PRNGKeyArray, particles: Point, density: Density, tuning: Tuning, level: Level, goal: Goal
+    key: PRNGKeyArray,
+    particles: Particle,
+    density: Density,
+    tuning: Tuning,
+    level: Level,
+    goal: Goal,
 ) -> Moved:
     """Take Metropolis steps that leave `level` invariant. Relatives must lie side by side."""
 
@@ -134,7 +139,7 @@ def _next_step(tuning: Tuning, needs_gibbs: Bool[Any, ""]) -> Step:
     return Step(tuning.steps.sum(), kernel, tuning.step_size[kernel], tuning.fresh_share[kernel])
 
 
-def _accept(now: Point, trial: Trial, density: Density, level: Level) -> tuple[Point, Any]:
+def _accept(now: Particle, trial: Trial, density: Density, level: Level) -> tuple[Particle, Any]:
     """The particles after the Metropolis test, and the share whose likelihood it had to know."""
     log_prior, violation = density.priors(trial.position)
 
@@ -144,13 +149,13 @@ def _accept(now: Point, trial: Trial, density: Density, level: Level) -> tuple[P
         return within & (rise > trial.threshold)
 
     might_pass = passes(density.highest_log_likelihood)
-    proposed = density.points(trial.position, only=might_pass)
+    proposed = density.evaluate_all(trial.position, only=might_pass)
     return where_rows(
         might_pass & passes(proposed.log_likelihood), proposed, now
     ), might_pass.mean()
 
 
-def _gains(before: Point, after: Point) -> Float[Any, " n"]:
+def _gains(before: Particle, after: Particle) -> Float[Any, " n"]:
     """Each particle's squared move, as a share of the mean between two independent ones."""
     old, new = to_cube(before.position), to_cube(after.position)
     return (new - old) ** 2 @ (1 / (old.var(0) + new.var(0) + TINY)) / old.shape[1]
@@ -182,7 +187,7 @@ def _retuned(
     )
 
 
-def _correlation(before: Point, after: Point, level: Level) -> Float[Any, ""]:
+def _correlation(before: Particle, after: Particle, level: Level) -> Float[Any, ""]:
     """That of the coordinates on average, or of the log-likelihood, or the share that is stuck."""
     xp = numerics()
 
@@ -190,7 +195,7 @@ def _correlation(before: Point, after: Point, level: Level) -> Float[Any, ""]:
         first, second = first - first.mean(0), second - second.mean(0)
         return (first * second).mean(0) / (first.std(0) * second.std(0) + TINY)
 
-    def log_deficit(particles: Point) -> Any:
+    def log_deficit(particles: Particle) -> Any:
         # The logarithm keeps a few very unlikely particles from deciding.
         values = level.power * particles.log_likelihood
         return xp.log1p(values.max() - values)

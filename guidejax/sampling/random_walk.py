@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from guidejax.errors import require_count
-from guidejax.sampling.base import Density, Point
+from guidejax.sampling.base import Density, Particle
 from guidejax.sampling.chains import Chains, Positions
 from guidejax.sampling.metropolis import metropolis, or_redraw
 
@@ -70,7 +70,7 @@ class RandomWalk(Chains):
             ), scale * shape
 
         start = (
-            jax.vmap(density.point)(positions),
+            jax.vmap(density.evaluate)(positions),
             jnp.array(FIRST_SCALE / size**0.5),
             jnp.eye(size),
         )
@@ -80,25 +80,27 @@ class RandomWalk(Chains):
     def run(
         self, density: Density, position: Float[Array, " d"], tuning: PyTree, keys: PRNGKeyArray
     ) -> tuple[Array, Array]:
-        def draw(point: Point, key: PRNGKeyArray) -> tuple[Point, Array]:
+        def draw(particle: Particle, key: PRNGKeyArray) -> tuple[Particle, Array]:
             keys = jax.random.split(key, self.thin)
-            point, _ = jax.lax.scan(lambda at, key: _step(density, at, tuning, key), point, keys)
-            return point, point.position
+            particle, _ = jax.lax.scan(
+                lambda at, key: _step(density, at, tuning, key), particle, keys
+            )
+            return particle, particle.position
 
-        return jax.lax.scan(draw, density.point(position), keys)[1], jnp.zeros(len(keys), bool)
+        return jax.lax.scan(draw, density.evaluate(position), keys)[1], jnp.zeros(len(keys), bool)
 
 
 def _step(
-    density: Density, point: Point, root: Float[Array, "d d"], key: PRNGKeyArray
-) -> tuple[Point, Float[Array, ""]]:
-    """The next point, and by how much the step beat the wanted acceptance."""
+    density: Density, particle: Particle, root: Float[Array, "d d"], key: PRNGKeyArray
+) -> tuple[Particle, Float[Array, ""]]:
+    """The next particle, and by how much the step beat the wanted acceptance."""
     noise, gibbs, accepting = jax.random.split(key, 3)
-    kick = root @ jax.random.normal(noise, point.position.shape, root.dtype)
-    proposal = point.position + kick, jnp.zeros((), root.dtype)
+    kick = root @ jax.random.normal(noise, particle.position.shape, root.dtype)
+    proposal = particle.position + kick, jnp.zeros((), root.dtype)
     uniforms = jax.random.uniform(gibbs, (3,), root.dtype)
-    proposal, kept = or_redraw(uniforms, point.position, proposal, density.stepped)
-    point, accepted = metropolis(accepting, point, proposal, density)
-    return point, kept * (accepted - ACCEPTANCE)
+    proposal, kept = or_redraw(uniforms, particle.position, proposal, density.stepped)
+    particle, accepted = metropolis(accepting, particle, proposal, density)
+    return particle, kept * (accepted - ACCEPTANCE)
 
 
 def _root(covariance: Float[Array, "d d"]) -> Float[Array, "d d"]:

@@ -13,7 +13,7 @@ from guidejax.errors import require_count
 from guidejax.runtime.control import numerics, repeat, special, while_loop
 from guidejax.runtime.progress import progress
 from guidejax.runtime.seeds import split, uniform
-from guidejax.sampling.base import Density, Draws, Point, Sampler
+from guidejax.sampling.base import Density, Draws, Particle, Sampler
 from guidejax.sampling.coordinates import to_cube
 from guidejax.sampling.kernels import LEVEL_SET, density_operations
 from guidejax.sampling.population import Goal, Level, Moved, Tuning, move, preferred_kernel
@@ -85,7 +85,7 @@ class SMC(Sampler):
         drawing, key = split(key, 2)
         resampling, moving = split(key, 2)
         size = (self.particles or _default_size(density)) // BLOCKS * BLOCKS
-        particles = density.points(density.initial(drawing, size))
+        particles = density.evaluate_all(density.initial(drawing, size))
         moves = self.moves or BASE_MOVES + particles.position.shape[1]
 
         def advance(stage: _Stage) -> _Stage:
@@ -133,7 +133,7 @@ def _pace(moved: Moved) -> Pace:
 
     On a thin sheet that is so from the start: no move can jump there, so nothing lost is regained.
     """
-    xp, cube = numerics(), to_cube(moved.points.position)
+    xp, cube = numerics(), to_cube(moved.particles.position)
     least = min(LEAST_INDEPENDENT, MOST_INDEPENDENT_SHARE * len(cube))
     between = cube.reshape(BLOCKS, -1, cube.shape[1]).mean(1).var(0, ddof=1)
     blocks_differ = (between / BLOCKS > cube.var(0) / least).any()
@@ -142,7 +142,7 @@ def _pace(moved: Moved) -> Pace:
 
 
 def _next_level(
-    particles: Point, level: Level, kept: Any, final: Any
+    particles: Particle, level: Level, kept: Any, final: Any
 ) -> tuple[Level, Float[Any, " n"]]:
     """The next level, and the log weights that carry the particles to it.
 

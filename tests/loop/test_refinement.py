@@ -90,11 +90,11 @@ def test_a_region_that_the_sampler_loses_is_recovered_from_the_batch_before(
 
     leads = batch(None).leads
     corner = np.random.default_rng(0).normal(5, 0.1, (512, 3)).astype(np.float32)
-    monkeypatch.setattr(proposal, "find_support", lambda aim, *_: (aim.points(corner), None))
+    monkeypatch.setattr(proposal, "find_support", lambda aim, *_: (aim.evaluate_all(corner), None))
     monkeypatch.setattr(proposal.SMC, "sample", lambda *_: SimpleNamespace(positions=[corner]))
     monkeypatch.setattr(proposal.Aim, "within_reach", lambda aim, _: aim)
     # On so easy a problem, a climb from the corner would find the region too.
-    monkeypatch.setattr(proposal, "probable_points", lambda _, points, *__: (points, 0))
+    monkeypatch.setattr(proposal, "probable_particles", lambda _, points, *__: (points, 0))
     lost, recovered = (target.contains(simulate(batch(each).vectors)) for each in (None, leads))
     assert (lost.sum(), recovered.sum() >= 10) == (0, True)
 

@@ -122,7 +122,7 @@ def test_the_level_set_move_alone_keeps_a_constrained_one_sided_mixed_posterior(
     rng, key = np.random.default_rng(0), jax.random.key(0)
     a, b, metal = (cube := rng.random((60_000, 3))).T
     exact = cube[rng.random(len(cube)) < (b < a) * likelihood(curve(a, b, metal > 0.5), -9, 0.7)]
-    start = posterior.points(special.logit(exact[:2048]))
+    start = posterior.evaluate_all(special.logit(exact[:2048]))
     points, tuning = start, Tuning.first(posterior)
     for _ in range(8):
         tuning = tuning._replace(rate=np.array([0, 0, 1.0]))

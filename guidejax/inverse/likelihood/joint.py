@@ -17,7 +17,7 @@ from guidejax.inverse.likelihood.smoothing import log_mean_exp
 from guidejax.inverse.likelihood.terms import Chance, Effort, Term
 from guidejax.inverse.likelihood.views import View
 from guidejax.model.forecast import IMPOSSIBLE
-from guidejax.model.response import POINTS
+from guidejax.model.response import REPORTED_POINTS
 from guidejax.runtime.batching import batch_map
 
 DRAWS_A_POINT = 4
@@ -48,7 +48,7 @@ class Likelihood(eqx.Module):
     Attributes:
         owners: The requirement that each term belongs to.
         dependence: `None` for a lone band, which needs no draws.
-        points: Sets the accuracy. From `POINTS` on, draws are counted and not smoothed.
+        points: Sets the accuracy. From `REPORTED_POINTS` on, draws are counted and not smoothed.
     """
 
     views: tuple[View, ...]
@@ -123,7 +123,7 @@ class Likelihood(eqx.Module):
 
     def as_reported(self) -> "Likelihood":
         """At the accuracy of reported probabilities. Keep it, to spare drawing its noise anew."""
-        return self.with_points(POINTS)
+        return self.with_points(REPORTED_POINTS)
 
     def without_scatter(self) -> "Likelihood":
         """That of a part which is made exactly as drawn."""
@@ -169,7 +169,9 @@ class Likelihood(eqx.Module):
     ) -> Float[Array, " groups"]:
         """The same for one made part, whose run must end well at every condition."""
         total = LEAST_DRAWS if self.draws is None else np.prod(self.draws.weights.shape[:2])
-        smoothing = 0.0 if self.points >= POINTS else SMOOTHING * float(LEAST_DRAWS / total) ** 0.5
+        smoothing = (
+            0.0 if self.points >= REPORTED_POINTS else SMOOTHING * float(LEAST_DRAWS / total) ** 0.5
+        )
 
         def of_run(outcome: Outcome) -> tuple[list[Chance], Array]:
             chances = [term.chance(outcome, Effort(points, smoothing)) for term in self.terms]

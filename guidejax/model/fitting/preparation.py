@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from guidejax.model.fitting.holdout import predict_moments
 from guidejax.model.fitting.outliers import find_outliers
 from guidejax.model.fitting.survival import learn_survival
-from guidejax.model.preparation import require_learnable, varying_points
+from guidejax.model.learnable import require_learnable, varying_points
 from guidejax.model.scaling import compress, expand, suggest_knee
 from guidejax.model.survival import Survival
 from guidejax.problem.chart import Encoder

@@ -12,8 +12,8 @@ from guidejax.errors import InputError
 from guidejax.model.evidence import Evidence
 from guidejax.model.fitting.training import ResponseTraining, train_response
 from guidejax.model.forecasters import Fitted
+from guidejax.model.learnable import require_learnable
 from guidejax.model.model import Model
-from guidejax.model.preparation import require_learnable
 from guidejax.problem.dataset import Dataset
 from guidejax.surrogates.base import Surrogate
 
