@@ -157,7 +157,7 @@ def main(argv=None):
         study = Study(folder, options.quick)
         unseen = [study.trial(method, beyond=False) for method in options.methods]
         beyond = pd.concat(study.trial(method, beyond=True) for method in options.methods)
-    show(map(study.unseen_row, options.methods, unseen), "Unseen targets")
+    show(map(study.unseen_row, options.methods, unseen, strict=True), "Unseen targets")
     rows = [
         study.beyond_row(name, method, beyond[(beyond.target == name) & (beyond.method == method)])
         for name in (["brittle"] if options.quick else BEYOND + IMPOSSIBLE)

@@ -1,7 +1,5 @@
 """Effective samples a CPU second on nacre, beside the paper's recipe, emcee and others.
 
-The recipe needs SciPy 1.15, the last with `mvnun`: `pip install ".[benchmarks]"`.
-
 A rival's chain would take hours on SciPy. So it is run on guidejax's integration, to count its
 effective samples and its likelihoods; each likelihood is then charged the time that its network
 and SciPy take on points of that chain. The rivals' searches and overheads are not charged at all.
@@ -27,11 +25,6 @@ from benchmarks.sampling import effective_rate
 from guidejax import nacre
 from guidejax.runtime.batching import batch_map
 
-try:
-    from scipy.stats._mvn import mvnun
-except ImportError:
-    mvnun = None
-
 WALKERS = 64
 # Its default, and the two that its manual advises.
 EMCEE_MOVES = [
@@ -42,21 +35,17 @@ EMCEE_MOVES = [
 
 
 def lattice(lower, upper, covariance):
-    """What `multivariate_normal.cdf` runs from SciPy 1.16 on, at its fewest points."""
+    """What `multivariate_normal.cdf` runs, at its fewest points."""
     return _qmvn(20, covariance, lower, upper, np.random.default_rng(0))
 
 
-def fortran(points):
-    return lambda lower, upper, covariance: mvnun(lower, upper, 0 * lower, covariance, points)
-
-
-def seconds_each(gaussian, designs, integrate):
+def seconds_each(gaussian, designs):
     """For one likelihood, without the points that are free or certain."""
 
     def likelihood(design):
         lower, upper, covariance = (np.asarray(x, float) for x in gaussian(design))
         asked = np.isfinite(lower) & (covariance.diagonal() > 0)
-        return integrate(lower[asked], upper[asked], covariance[np.ix_(asked, asked)])
+        return lattice(lower[asked], upper[asked], covariance[np.ix_(asked, asked)])
 
     likelihood(designs[0])
     start = time.process_time()
@@ -84,8 +73,7 @@ def recipe_rate(model, target, quick):
     if not len(chain):
         return np.nan, np.nan
     visited = chain[:: len(chain) // (2 if quick else 12)]
-    integrate = lattice if quick else fortran(paper_recipe.MVNUN_POINTS)
-    cost = seconds_each(lambda x: paper_gaussian(network, band, x), visited, integrate)
+    cost = seconds_each(lambda x: paper_gaussian(network, band, x), visited)
     return chain_ess(chain[None]) / (evaluations * cost), cost
 
 
@@ -127,8 +115,7 @@ def emcee_rates(model, target, own, steps):
         return ess / seconds, ess / sum(evaluations)
 
     a_second, an_evaluation = np.max([run(moves) for moves in EMCEE_MOVES], axis=0)
-    routines = [lattice, *([fortran(1)] if mvnun else [])]
-    cost = min(seconds_each(lambda x: own_gaussian(posterior, x), starts[:12], r) for r in routines)
+    cost = seconds_each(lambda x: own_gaussian(posterior, x), starts[:12])
     return a_second, an_evaluation / cost, cost
 
 
@@ -141,8 +128,6 @@ def main(argv=None):
     options, rows = parser.parse_args(argv), []
     quick, rivals = options.quick, ["recipe", "emcee"] if options.rivals is None else options.rivals
     if "recipe" in rivals:
-        if mvnun is None and not quick:
-            parser.error("this SciPy has no mvnun; install scipy==1.15.*")
         with tempfile.TemporaryDirectory() as scratch:
             paper = paper_recipe.paper_model(options.work or Path(scratch), quick)
     model, sampler = nacre.model(), gj.SMC(256) if quick else gj.SMC()

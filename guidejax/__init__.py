@@ -1,5 +1,50 @@
 """Inverse design with honest uncertainty, native to JAX."""
 
-import lazy_loader
+lazy from guidejax import nacre as nacre
+lazy from guidejax import thermal as thermal
+lazy from guidejax.errors import InputError as InputError
+lazy from guidejax.gaussian.box import box_log_probability as box_log_probability
+lazy from guidejax.inverse import metrics as metrics
+lazy from guidejax.inverse.design import design as design
+lazy from guidejax.inverse.exploration import Status as Status
+lazy from guidejax.inverse.exploration import explore as explore
+lazy from guidejax.inverse.posterior import Posterior as Posterior
+lazy from guidejax.inverse.question import posterior as posterior
+lazy from guidejax.inverse.question import probability as probability
+lazy from guidejax.inverse.result import Result as Result
+lazy from guidejax.loop.ask_tell import Loop as Loop
+lazy from guidejax.loop.ask_tell import propose as propose
+lazy from guidejax.loop.command import Command as Command
+lazy from guidejax.loop.refinement import refine as refine
+lazy from guidejax.loop.result import Refinement as Refinement
+lazy from guidejax.model.fitting import fit as fit
+lazy from guidejax.model.model import Model as Model
+lazy from guidejax.model.model import load as load
+lazy from guidejax.problem.dataset import Dataset as Dataset
+lazy from guidejax.problem.parameters import Integer as Integer
+lazy from guidejax.problem.parameters import Real as Real
+lazy from guidejax.problem.space import Space as Space
+lazy from guidejax.problem.spec import Spec as Spec
+lazy from guidejax.problem.target import Target as Target
+lazy from guidejax.readers.runs import read_dataset as read_dataset
+lazy from guidejax.readers.specs import read_space as read_space
+lazy from guidejax.readers.specs import read_spec as read_spec
+lazy from guidejax.readers.target_rows import read_targets as read_targets
+lazy from guidejax.readers.targets import read_target as read_target
+lazy from guidejax.runtime.hosts import on_this_host as on_this_host
+lazy from guidejax.sampling.base import Draws as Draws
+lazy from guidejax.sampling.base import Sampler as Sampler
+lazy from guidejax.sampling.hmc import HMC as HMC
+lazy from guidejax.sampling.nuts import NUTS as NUTS
+lazy from guidejax.sampling.random_walk import RandomWalk as RandomWalk
+lazy from guidejax.sampling.smc import SMC as SMC
+lazy from guidejax.search.pso import PSO as PSO
+lazy from guidejax.surrogates.base import Moments as Moments
+lazy from guidejax.surrogates.base import Predictor as Predictor
+lazy from guidejax.surrogates.base import Surrogate as Surrogate
+lazy from guidejax.surrogates.field import NeuralField as NeuralField
+lazy from guidejax.surrogates.gp import GP as GP
+lazy from guidejax.surrogates.lstm import LSTM as LSTM
+lazy from guidejax.surrogates.mlp import MLP as MLP
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in dir() if not name.startswith("_")]

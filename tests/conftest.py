@@ -14,10 +14,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The tests' own programs are compiled as the library's are, and garbage is collected as seldom.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
 gc.set_threshold(200_000)
-# JAX 0.10 still has its older code generator, which compiles in half the time. Small tests gain
-# more by that than they lose by its slower code. The quick tests on JAX 0.11 run the newer one.
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 GRID = np.linspace(0, 1, 12)
 

@@ -1,8 +1,8 @@
 """The GUIDe paper's own recipe, with the settings that its authors released.
 
 It is the Sec. 4.3 network, the covariance of Eq. 1, a swarm on Eq. 4 and one random-walk chain.
-At a quarter of a second for each `mvnun` call the experiments would take days, so the chain gets
-the same integral from `box_log_probability`, and `mvnun` is timed on points that the chain visited.
+On SciPy's integral the experiments would take days, so the chain gets the same integral from
+`box_log_probability`, and SciPy is timed on points that the chain visited.
 """
 
 import equinox as eqx
@@ -16,7 +16,7 @@ from guidejax.problem.chart import Chart
 from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.batching import batch_map
 
-STD_FACTOR, LENGTH, JITTER, MVNUN_POINTS = 0.741, 0.35, 0.05, 100_000
+STD_FACTOR, LENGTH, JITTER = 0.741, 0.35, 0.05
 _STRAIN = (nacre.STRAIN - nacre.STRAIN.mean()) / nacre.STRAIN.std()
 KERNEL = np.exp(-((_STRAIN[:, None] - _STRAIN) ** 2) / (2 * LENGTH**2))
 

@@ -8,9 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
+lazy import jax
+
 from guidejax.cli.groups import Group
 from guidejax.cli.options import optional
 from guidejax.errors import InputError, require_count
+lazy from guidejax.runtime.hosts import stay_together
 
 MOST_THREADS = 1024
 
@@ -35,10 +38,6 @@ class Cluster(Group):
         require_count("--process-id", self.process_id, 0, (self.processes or 1) - 1)
         if not re.fullmatch(r"(\d+(,\d+)*)?", self.devices or ""):
             raise InputError(f"--devices takes numbers such as 0,1, not {self.devices!r}.")
-        import jax
-
-        from guidejax.runtime.hosts import stay_together
-
         # Left to itself, JAX would listen on every interface, and probe for a cloud's metadata.
         jax.distributed.initialize(
             self.coordinator,

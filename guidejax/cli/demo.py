@@ -1,16 +1,18 @@
 """`guidejax demo`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import guidejax as gj
 from guidejax.cli import options as shared
 from guidejax.storage.destinations import Inputs, check_folder
 from guidejax.storage.earlier import DESIGN_FILES
-
-if TYPE_CHECKING:
-    from guidejax.problem.target import Target
+lazy from guidejax import nacre
+lazy from guidejax.problem.target import Target
+lazy from guidejax.report.design import save_result
+lazy from guidejax.report.nacre import nacre_check
 
 FILE_TOLERANCE = "10%"  # Of the curve's peak, as in the paper.
 
@@ -31,11 +33,6 @@ def demo(
     """Design nacre interfaces for a stress–strain curve, and check every design by simulation."""
     written = *DESIGN_FILES, "simulated.csv"
     check_folder(output, written, overwrite=force, inputs=Inputs(Path(target)))
-    import guidejax as gj
-    from guidejax import nacre
-    from guidejax.report.design import save_result
-    from guidejax.report.nacre import nacre_check
-
     wanted, is_beyond_data = _target(target, seed)
     typer.echo(f"The curve is stress in MPa against strain, x, in %. Target: {wanted.describe()}.")
     result = gj.design(nacre.model(), wanted, n, extrapolate=is_beyond_data, seed=seed)
@@ -53,11 +50,8 @@ def demo(
         raise typer.Exit(shared.OUT_OF_REACH)
 
 
-def _target(name: str, seed: int) -> tuple["Target", bool]:
+def _target(name: str, seed: int) -> tuple[Target, bool]:
     """The target that --target names, and whether it lies beyond the model's training runs."""
-    import guidejax as gj
-    from guidejax import nacre
-
     if name == "unseen":
         return nacre.unseen_targets(1, seed)[0], False
     of_paper = nacre.paper_targets()

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import guidejax as gj
 from guidejax.cli import options as shared
 from guidejax.cli.cache import trace_cache
 from guidejax.cli.cluster import Cluster
@@ -15,11 +16,12 @@ from guidejax.cli.wanted import Asked, cropped, describe_spec, is_spec_file, rea
 from guidejax.errors import InputError
 from guidejax.storage.destinations import Inputs, check_folder
 from guidejax.storage.earlier import DESIGN_FILES, SUMMARY
-
-if TYPE_CHECKING:
-    from guidejax.problem.space import Space
-    from guidejax.problem.spec import Spec
-    from guidejax.sampling.base import Sampler
+lazy from guidejax.cli.spaces import edited
+lazy from guidejax.problem.checklist import Checklist
+lazy from guidejax.problem.space import Space
+lazy from guidejax.problem.spec import Spec
+lazy from guidejax.report.summary import folder_names, save_results
+lazy from guidejax.sampling.base import Sampler
 
 
 class Method(StrEnum):
@@ -28,10 +30,8 @@ class Method(StrEnum):
     hmc = "hmc"
     random_walk = "random-walk"
 
-    def sampler(self) -> "Sampler":
+    def sampler(self) -> Sampler:
         """Only the chosen one is imported, since BlackJAX is slow to load."""
-        import guidejax as gj
-
         return gj.RandomWalk() if self is Method.random_walk else getattr(gj, self.upper())()
 
 
@@ -75,11 +75,6 @@ def design(
     """
     leads = cluster.join()
     context.with_resource(trace_cache())
-    import guidejax as gj
-    from guidejax.cli.spaces import edited
-    from guidejax.problem.checklist import Checklist
-    from guidejax.report.summary import folder_names, save_results
-
     target_files = target_files or []
     names, targets = zip(*_read(target_files, tolerance, table, layout, asked), strict=True)
     many = table.rows or len(targets) > 1
@@ -127,10 +122,8 @@ def design(
 
 def _read(
     paths: list[Path], tolerance: str | None, table: Rows, layout: CurveFile, asked: Asked
-) -> list[tuple[str, "Spec"]]:
+) -> list[tuple[str, Spec]]:
     """The specs, each under the name of its file or of its row."""
-    import guidejax as gj
-
     if not table.rows or not paths:
         if table.name or table.response:
             raise InputError("--name and --response describe a table of targets. Add --rows.")
@@ -144,10 +137,8 @@ def _read(
     return [(name, asked.added_to(gj.Spec(bands=target))) for name, target in rows]
 
 
-def _stated_space(paths: list[Path]) -> "Space | None":
+def _stated_space(paths: list[Path]) -> Space | None:
     """The parameters that a spec file gives, which narrow the search."""
-    import guidejax as gj
-
     spaces = [gj.read_space(path) for path in paths if is_spec_file(path)]
     if any(spaces) and len(paths) > 1:
         raise InputError(

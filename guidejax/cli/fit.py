@@ -1,19 +1,24 @@
 """`guidejax fit` and `guidejax predict`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import numpy as np
+lazy import pandas as pd
 
+import guidejax as gj
 from guidejax.cli import options as shared
 from guidejax.cli.groups import RunsFile, SpaceEdits, TableFile, grouped
 from guidejax.cli.options import optional
 from guidejax.storage.destinations import Inputs, check_files
 from guidejax.storage.files import atomic_files
-
-if TYPE_CHECKING:
-    from guidejax.problem.dataset import Dataset
-    from guidejax.problem.space import Space
+lazy from guidejax.cli.spaces import edited
+lazy from guidejax.problem.dataset import Dataset
+lazy from guidejax.problem.space import Space
+lazy from guidejax.readers.linked import SUFFIXES
+lazy from guidejax.readers.runs import read_dataset, read_designs
+lazy from guidejax.storage.tables import write_tables
 
 
 @grouped
@@ -30,9 +35,6 @@ def fit(
     """Learn the responses of designs from runs. A plot of its accuracy goes beside the model."""
     picture = output.parent / f"{output.stem}-reliability.png"
     check_files(output, picture, overwrite=force, inputs=runs_inputs(runs, layout))
-    import guidejax as gj
-    from guidejax.cli.spaces import edited
-
     data = read_runs(runs, layout)
     data.space = edited(data.space, edits)
     data.space.sample(1)  # An empty space is refused before the training, not after it.
@@ -48,19 +50,15 @@ def fit(
 
 def runs_inputs(runs: Path, layout: RunsFile, *others: Path) -> Inputs:
     """The files that the runs may come from, which no output may overwrite."""
-    from guidejax.readers.linked import SUFFIXES
-
     return Inputs(runs, layout.curves, *others, suffixes=SUFFIXES)
 
 
-def read_runs(path: Path, layout: RunsFile) -> "Dataset":
-    from guidejax.readers.runs import read_dataset
-
+def read_runs(path: Path, layout: RunsFile) -> Dataset:
     with shared.notes_only():
         return read_dataset(path, **vars(layout))
 
 
-def describe_runs(data: "Dataset", space: "Space") -> str:
+def describe_runs(data: Dataset, space: Space) -> str:
     lines = [f"  {line}" for line in space.describe()]
     size = f"{len(data):,} runs; {data.layout}."
     return "\n".join([size, *lines, *data.notes])
@@ -78,13 +76,6 @@ def predict(
 ) -> None:
     """Predict the responses of designs: one row each, with the parameters first."""
     check_files(output, std, overwrite=force, inputs=Inputs(model_file, designs))
-    import numpy as np
-    import pandas as pd
-
-    import guidejax as gj
-    from guidejax.readers.runs import read_designs
-    from guidejax.storage.tables import write_tables
-
     model = gj.load(model_file)
     table = model.space.table(read_designs(designs, **vars(layout)))
     predictions = model.predictions(table).values()

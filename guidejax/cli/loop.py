@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import numpy as np
 
+import guidejax as gj
 from guidejax.cli import options as shared
 from guidejax.cli.cluster import Runners
 from guidejax.cli.fit import runs_inputs
@@ -21,11 +23,13 @@ from guidejax.cli.wanted import Asked
 from guidejax.errors import InputError
 from guidejax.storage.destinations import Inputs, check_files, check_folder
 from guidejax.storage.earlier import JOURNAL, LOOP_FILES, LOOP_MODEL
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from guidejax.problem.dataset import Dataset
+lazy from guidejax.loop.command import DAY
+lazy from guidejax.problem.dataset import Dataset
+lazy from guidejax.readers.resampling import read_grid
+lazy from guidejax.readers.runs import read_designs
+lazy from guidejax.readers.table import Table
+lazy from guidejax.report.loop import save_refinement
+lazy from guidejax.storage.tables import write_table
 
 Start = Annotated[
     Path,
@@ -65,10 +69,6 @@ def propose(
 ) -> None:
     """Choose the next designs to run. Add their results to the runs, and call it again."""
     check_files(output, overwrite=force, inputs=_inputs(runs, layout, target_file, pending))
-    import guidejax as gj
-    from guidejax.readers.runs import read_designs
-    from guidejax.storage.tables import write_table
-
     spec = read_loop_spec(runs, target_file, tolerance, target_layout, asked)
     problem = read_problem(runs, target_file, spec, layout, edits, crop, extrapolate)
     designs = gj.propose(
@@ -114,10 +114,6 @@ def refine(
     """
     # The user's solver may need the same GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import guidejax as gj
-    from guidejax.loop.command import DAY
-    from guidejax.report.loop import save_refinement
-
     options = {"timeout": DAY if timeout is None else timeout, **vars(solver_layout)}
     simulate = gj.Command(command, **options)
     resuming, written = (output / JOURNAL).exists(), (*LOOP_FILES, LOOP_MODEL)
@@ -163,17 +159,12 @@ def _inputs(runs: Path, layout: RunsFile, *others: Path | None) -> Inputs:
     return runs_inputs(runs, layout, *filter(None, others))
 
 
-def _grid(text: str) -> "np.ndarray":
+def _grid(text: str) -> np.ndarray:
     """The x that --grid states. There are no runs yet whose table could hold it."""
-    import numpy as np
-
-    from guidejax.readers.resampling import read_grid
-    from guidejax.readers.table import Table
-
     return read_grid(Table("The solver's curves", np.zeros(0)), text)
 
 
-def _outputs(data: "Dataset | None", layout: RunsFile, solver: SolverFile) -> str | None:
+def _outputs(data: Dataset | None, layout: RunsFile, solver: SolverFile) -> str | None:
     """The solver writes the responses that the runs have, or that --outputs names."""
     if data is not None and data.layout.named:
         return ",".join(data.layout.names)

@@ -3,40 +3,41 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import typer
 
+import guidejax as gj
 from guidejax.cli.fit import describe_runs, read_runs
 from guidejax.cli.groups import RunsFile, SpaceEdits, TargetFile
 from guidejax.cli.wanted import Asked, cropped, describe_spec, is_spec_file, read_wanted
 from guidejax.errors import InputError
 from guidejax.storage.earlier import LOOP_MODEL
-
-if TYPE_CHECKING:
-    from guidejax.problem.dataset import Dataset
-    from guidejax.problem.space import Space
-    from guidejax.problem.spec import Spec
+lazy from guidejax.cli.spaces import edited
+lazy from guidejax.loop.job import with_conditions
+lazy from guidejax.problem.checklist import Checklist
+lazy from guidejax.problem.dataset import Dataset
+lazy from guidejax.problem.space import Space
+lazy from guidejax.problem.spec import Spec
+lazy from guidejax.report.design import holds_another_spec
 
 
 class Problem(NamedTuple):
     """The runs, or None in a start from nothing; what is wanted; and where to search."""
 
-    data: "Dataset | None"
-    spec: "Spec"
-    space: "Space"
+    data: Dataset | None
+    spec: Spec
+    space: Space
 
     @property
-    def start(self) -> "Dataset | Space":
+    def start(self) -> Dataset | Space:
         return self.space if self.data is None else self.data
 
 
 def read_loop_spec(
     runs: Path, target_file: Path | None, tolerance: str | None, layout: TargetFile, asked: Asked
-) -> "Spec":
+) -> Spec:
     """What is wanted. In a start from nothing, the file of parameters may hold that too."""
-    import guidejax as gj
-
     if is_spec_file(runs) and target_file is not None and gj.read_spec(runs).describe():
         raise InputError(
             f"{runs} is a spec, and so is {target_file}. Leave one out, or give the runs first."
@@ -48,16 +49,13 @@ def read_loop_spec(
 def read_problem(
     runs: Path,
     target_file: Path | None,
-    spec: "Spec",
+    spec: Spec,
     layout: RunsFile,
     edits: SpaceEdits,
     crop: bool,
     extrapolate: bool,
 ) -> Problem:
     """Apply the options to the problem, and say what was understood."""
-    import guidejax as gj
-    from guidejax.cli.spaces import edited
-
     if is_spec_file(runs):
         if (stated := gj.read_space(runs)) is None:
             raise InputError(f"To start from nothing, {runs} needs a table of [parameters].")
@@ -76,11 +74,9 @@ def read_problem(
 
 
 def _runs_in_stated_space(
-    path: Path, layout: RunsFile, stated: "Space | None", spec: "Spec"
-) -> "Dataset":
+    path: Path, layout: RunsFile, stated: Space | None, spec: Spec
+) -> Dataset:
     """The runs. A space that states every parameter replaces the one that they would suggest."""
-    from guidejax.loop.job import with_conditions
-
     data = read_runs(path, layout)
     if stated is None or not {*data.space.names} <= {*stated.names, *spec.conditions}:
         return data
@@ -98,11 +94,6 @@ def _runs_in_stated_space(
 
 def require_same_spec(folder: Path, problem: Problem) -> None:
     """Refuse to replace the results of another target, since they would not be superseded."""
-    import guidejax as gj
-    from guidejax.loop.job import with_conditions
-    from guidejax.problem.checklist import Checklist
-    from guidejax.report.design import holds_another_spec
-
     spec, space = problem.spec, with_conditions(problem.space, problem.spec)
     if problem.data is not None:
         responses = problem.data.layout

@@ -9,6 +9,13 @@ import typer
 from guidejax.cli.options import Folder, Force, Seed
 from guidejax.errors import InputError
 from guidejax.storage.destinations import Inputs, check_files, check_folder, results_folder
+lazy from guidejax import nacre
+lazy from guidejax.nacre import models
+lazy from guidejax.nacre.parameters import checked
+lazy from guidejax.nacre.solver import MAX_STEPS
+lazy from guidejax.problem.dataset import curve_table
+lazy from guidejax.readers.runs import read_designs
+lazy from guidejax.storage.tables import write_table, write_tables
 
 app = typer.Typer(
     help="Simulate a nacre-like composite in tension.", no_args_is_help=True, rich_markup_mode=None
@@ -33,9 +40,6 @@ def dataset(
 ) -> None:
     """Simulate random interface laws from the training ranges, for `guidejax fit`."""
     check_files(output, overwrite=force)
-    from guidejax import nacre
-    from guidejax.storage.tables import write_table
-
     runs = nacre.dataset(n, seed)
     write_table(runs.to_pandas(), output)
     typer.echo("Stresses are in MPa and openings in nm; _n is for opening and _s for sliding.")
@@ -62,13 +66,6 @@ def simulate(
 ) -> None:
     """Simulate the interface laws in a table. A run that does not converge gets empty cells."""
     check_files(output, properties, overwrite=force, inputs=Inputs(designs, specimen))
-    from guidejax import nacre
-    from guidejax.nacre.parameters import checked
-    from guidejax.nacre.solver import MAX_STEPS
-    from guidejax.problem.dataset import curve_table
-    from guidejax.readers.runs import read_designs
-    from guidejax.storage.tables import write_tables
-
     grains = nacre.Specimen.read(specimen) if specimen else None
     table = read_designs(designs)
     try:
@@ -93,8 +90,6 @@ def simulate(
 @app.command()
 def rebuild(output: Folder, force: Force = False) -> None:
     """Make the shipped models, mlp.gjx and lstm.gjx, from new simulations."""
-    from guidejax.nacre import models
-
     check_folder(output, [f"{kind}.gjx" for kind in models.SURROGATES], overwrite=force)
     with results_folder(output, overwrite=force) as scratch:
         rebuilt = models.rebuild(scratch)

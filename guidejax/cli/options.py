@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+import guidejax as gj
+
 OUT_OF_REACH = 3
 
 Force = Annotated[bool, typer.Option("--force", help="Replace existing results.")]
@@ -26,8 +28,6 @@ class Kind(StrEnum):
     paper = "paper"
 
     def surrogate(self) -> Any:
-        import guidejax as gj
-
         if self is Kind.paper:
             return gj.LSTM.paper()
         names = {"field": "NeuralField", "mlp": "MLP", "gp": "GP", "lstm": "LSTM"}

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import guidejax as gj
 from guidejax.cli.groups import CurveFile, Group
 from guidejax.cli.options import optional
 from guidejax.errors import InputError
-
-if TYPE_CHECKING:
-    from guidejax.problem.responses import Layout
-    from guidejax.problem.spec import Spec
+lazy from guidejax.problem.responses import Layout
+lazy from guidejax.problem.spec import Spec
 
 
 @dataclass
@@ -19,7 +18,7 @@ class Asked(Group):
     minimise: Annotated[list[str] | None, optional("An objective, such as mass. Repeatable.")]
     maximise: Annotated[list[str] | None, optional("An objective. Repeatable.")]
 
-    def added_to(self, spec: "Spec") -> "Spec":
+    def added_to(self, spec: Spec) -> Spec:
         return spec.amended(self.require, minimise=self.minimise, maximise=self.maximise)
 
 
@@ -27,11 +26,7 @@ def is_spec_file(path: Path | None) -> bool:
     return path is not None and path.suffix.casefold() == ".toml"
 
 
-def read_wanted(
-    path: Path | None, tolerance: str | None, layout: CurveFile, asked: Asked
-) -> "Spec":
-    import guidejax as gj
-
+def read_wanted(path: Path | None, tolerance: str | None, layout: CurveFile, asked: Asked) -> Spec:
     if path is None and not any(vars(asked).values()):
         raise InputError(
             "Give a target file or a spec file, or --require, --minimise or --maximise."
@@ -44,13 +39,13 @@ def read_wanted(
     return asked.added_to(gj.Spec() if path is None else gj.read_spec(path))
 
 
-def describe_spec(spec: "Spec", title: str = "Target") -> str:
+def describe_spec(spec: Spec, title: str = "Target") -> str:
     if spec.lone_band is not None:
         return f"{title}: {spec.lone_band.describe()}."
     return "\n  ".join([f"{title}:", *spec.describe()])
 
 
-def cropped(spec: "Spec", layout: "Layout") -> "Spec":
+def cropped(spec: Spec, layout: Layout) -> Spec:
     """The spec without what its bands ask beyond their curves."""
     spec = spec.amended()
     grids = {name: layout.curve(name).places for name in spec.bands}

@@ -39,7 +39,7 @@ class Dense(eqx.Module):
     def times(self, vector: Float[Array, " k"]) -> Float[Array, " k"]:
         return dot(self.matrix, vector)
 
-    def extended(self, extend: Extension) -> "Dense":
+    def extended(self, extend: Extension) -> Dense:
         return Dense(extend(extend(self.matrix, 1).T, 1))
 
 
@@ -67,7 +67,7 @@ class LowRank(eqx.Module):
     def times(self, vector: Float[Array, " k"]) -> Float[Array, " k"]:
         return dot(dot(self.factor, vector), self.factor) + self.noise * vector
 
-    def extended(self, extend: Extension) -> "LowRank":
+    def extended(self, extend: Extension) -> LowRank:
         """A new variable's share of the noise counts as its own, which errs toward caution."""
         return LowRank(extend(self.factor, 1), extend(self.noise, 2))
 

@@ -52,7 +52,7 @@ class Interval(NamedTuple):
     mass: Values
 
     @classmethod
-    def of(cls, lower: Values, upper: Values) -> "Interval":
+    def of(cls, lower: Values, upper: Values) -> Interval:
         mirrored = lower + upper > 0
         far, near = jnp.where(mirrored, -upper, lower), jnp.where(mirrored, -lower, upper)
         mode = at_most(near, 0)

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 from jaxtyping import Float
+lazy from scipy.stats import qmc
 
 MAX_POINTS = 2**20
 # The weights' variance grows about in step with the pivots, so the default number of points does.
@@ -27,6 +28,4 @@ def sobol(points: int, dimensions: int) -> Float[np.ndarray, "dimensions points"
 
 def scrambled_sobol(points: int, dimensions: int) -> Float[np.ndarray, "points dimensions"]:
     """Always the same for one number of points, and unrelated between numbers."""
-    from scipy.stats import qmc  # It is slow to import, and a replayed program does without it.
-
     return qmc.Sobol(dimensions, rng=points).random_base2((points - 1).bit_length())[:points]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import jax
 import numpy as np
@@ -26,7 +26,6 @@ from guidejax.sampling.smc import SMC
 from guidejax.search.pso import PSO
 from guidejax.storage.trees import flatten, unflatten
 
-Name = TypeVar("Name", bound=Hashable)
 Wanted = Target | Spec
 
 MAX_DESIGNS = 10_000
@@ -41,7 +40,7 @@ def design(
     model: Model, target: Sequence[Wanted], n: int = ..., **options: Any
 ) -> list[Result]: ...
 @overload
-def design(
+def design[Name: Hashable](
     model: Model, target: Mapping[Name, Wanted], n: int = ..., **options: Any
 ) -> dict[Name, Result]: ...
 def design(  # type: ignore[misc]

@@ -24,7 +24,7 @@ class Objectives(eqx.Module):
     signs: tuple[int, ...] = eqx.field(static=True)
 
     @classmethod
-    def of(cls, model: Model, checklist: Checklist, conditions: Conditions) -> "Objectives":
+    def of(cls, model: Model, checklist: Checklist, conditions: Conditions) -> Objectives:
         _, signs, formulas = zip(*checklist.objectives, strict=True)
         needs, names = united([f.needs(model.layout) for f in formulas]), model.layout.names
         views = (View.of(model.responses[names.index(name)], kept) for name, kept in needs.items())

@@ -25,10 +25,10 @@ class Assessment(NamedTuple):
     probability: Float[np.ndarray, " n"]
     requirements: Float[np.ndarray, "n requirements"]
 
-    def take(self, rows: np.ndarray | slice) -> "Assessment":
+    def take(self, rows: np.ndarray | slice) -> Assessment:
         return Assessment(*(part[rows] for part in self))
 
-    def join(self, other: "Assessment") -> "Assessment":
+    def join(self, other: Assessment) -> Assessment:
         return Assessment(*map(np.concatenate, zip(self, other, strict=True)))
 
 
@@ -84,7 +84,7 @@ class Posterior(Density):
         scores = self.likelihood.score_all(vectors - self.chart.region.origin)
         return Assessment(vectors, *(np.exp(part.astype(float)) for part in scores[:2]))
 
-    def as_reported(self) -> "Posterior":
+    def as_reported(self) -> Posterior:
         """The same at the accuracy of `assess`, which is then quicker to call many times."""
         return replace(self, likelihood=self.likelihood.as_reported())
 

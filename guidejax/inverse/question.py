@@ -39,7 +39,7 @@ class Question:
     objectives: Objectives | None
 
     @classmethod
-    def of(cls, model: Model, wanted: Target | Spec, space: Space, points: int) -> "Question":
+    def of(cls, model: Model, wanted: Target | Spec, space: Space, points: int) -> Question:
         """`space` is in the model's terms already, and `points` sets the likelihood's accuracy."""
         require_count("points", points, 1, 2**20)
         spec = as_spec(wanted)

@@ -91,7 +91,7 @@ def solve(request: Request, specs: Sequence[Spec]) -> list[Solution]:
     questions = [Question.of(request.model, spec, request.space, points) for spec in specs]
     with meanwhile(partial(_compile_scoring, questions[0])):
         explorations = _explore_all(request, questions)
-    return list(map(partial(_conclude, request), questions, explorations))
+    return list(map(partial(_conclude, request), questions, explorations, strict=True))
 
 
 def _compile_scoring(question: Question) -> None:

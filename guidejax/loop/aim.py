@@ -24,7 +24,7 @@ class Aim(NamedTuple):
         """The posterior for the widened limits."""
         return replace(self.exact, likelihood=self.exact.likelihood.widened(self.slack))
 
-    def within_reach(self, positions: Float[np.ndarray, "n free"]) -> "Aim":
+    def within_reach(self, positions: Float[np.ndarray, "n free"]) -> Aim:
         """The aim with the least slack at which one of these designs has a plausible chance."""
 
         def best_log_probability(log_slack: float) -> float:

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     responses: dict[str, np.ndarray]
     failure: str = ""
 
-    def mapped(self, change: Callable[[str, Any], np.ndarray]) -> "Outcome":
+    def mapped(self, change: Callable[[str, Any], np.ndarray]) -> Outcome:
         """Apply `change(name, values)` to each response. One that it refuses is left out."""
         responses, reasons = {}, [self.failure] if self.failure else []
         for name, values in self.responses.items():

@@ -16,7 +16,7 @@ from functools import partial
 from inspect import getattr_static, isroutine
 from numbers import Number
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, LazyImportType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -29,6 +29,7 @@ from guidejax.loop.command import Command
 MOST_PARTS = 100_000
 MOST_BYTES = 2**24  # Of each file or array.
 PLAIN = str, bytes, Number, np.bool_, PurePath, Enum, range, type(None)
+WHEREABOUTS = "__module__", "__firstlineno__"  # Moving a class does not change it.
 LIBRARIES = (
     sysconfig.get_path("stdlib"),
     *site.getsitepackages(),
@@ -78,7 +79,7 @@ def _parts(whole: Any) -> Iterator[Any]:
     elif isinstance(whole, type):
         yield whole.__qualname__
         for base in filter(_is_own_class, whole.__mro__):
-            yield {name: v for name, v in vars(base).items() if name != "__module__"}
+            yield {name: v for name, v in vars(base).items() if name not in WHEREABOUTS}
     elif isinstance(whole, np.ndarray | jax.Array):  # Other arrays may have to be computed or read.
         array = np.asarray(whole).flat[: MOST_BYTES // whole.dtype.itemsize]
         yield array.tolist() if array.dtype == object else hashlib.sha256(array.tobytes()).digest()
@@ -95,7 +96,8 @@ def _parts(whole: Any) -> Iterator[Any]:
 def _referred(function: FunctionType) -> Iterator[Any]:
     """The values in its closure, the globals that it names, and what it names in own modules."""
     names = dict.fromkeys(_names(function.__code__))
-    values = [function.__globals__[name] for name in names if name in function.__globals__]
+    known_globals = function.__globals__
+    values = [_imported(known_globals[name]) for name in names if name in known_globals]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # It is not yet filled.
             values.append(cell.cell_contents)
@@ -103,8 +105,16 @@ def _referred(function: FunctionType) -> Iterator[Any]:
         if not isinstance(value, ModuleType):
             yield value
         elif _is_own(vars(value).get("__file__")):
-            members = (getattr_static(value, name, None) for name in names)
+            members = (_imported(getattr_static(value, name, None)) for name in names)
             values += [m for m in members if not any(m is known for known in values)]
+
+
+def _imported(value: Any) -> Any:
+    """What a `lazy import` stands for, since the digest comes before the simulator's first run."""
+    if isinstance(value, LazyImportType):
+        with suppress(Exception):  # It may be installed only where the workers are.
+            return value.resolve()
+    return value
 
 
 def _names(code: CodeType) -> Iterator[str]:

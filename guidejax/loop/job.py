@@ -64,7 +64,7 @@ class Job:
         grid: Any = None,
         fill: float | None = None,
         seed: int = 0,
-    ) -> "Job":
+    ) -> Job:
         _check_arguments(data, space, min_probability, surrogate, grid, seed)
         spec = as_spec(target).amended(minimise=minimise, maximise=maximise)
         start = None if isinstance(data, Space) else data

@@ -173,7 +173,7 @@ class Planner:
 
     def _replace_stock(self, batch: Batch, asked: int) -> None:
         claims = [None if np.isnan(claim) else claim for claim in batch.probability.tolist()]
-        orders = list(map(Order, self._runs_by_design(batch.vectors), claims))
+        orders = list(map(Order, self._runs_by_design(batch.vectors), claims, strict=True))
         with self.campaign.up_to_date():
             self.stock = deque(self._unfinished() + orders)
             self.handed_out, self._stocked_at = 0, asked

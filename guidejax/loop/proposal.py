@@ -60,7 +60,7 @@ class Known(NamedTuple):
     tried: Designs
     avoided: Designs
 
-    def avoiding(self, designs: Designs) -> "Known":
+    def avoiding(self, designs: Designs) -> Known:
         return Known(np.vstack([self.tried, designs]), np.vstack([self.avoided, designs]))
 
 

@@ -25,7 +25,7 @@ class Verdicts(NamedTuple):
         checklist: Checklist,
         vectors: Float[np.ndarray, "n d"],
         values: Float[np.ndarray, "n size"],
-    ) -> "Verdicts":
+    ) -> Verdicts:
         layout = checklist.layout
         # A measure such as the place of a peak gives a number even for a curve of NaN.
         lacks = np.isnan(values[:, checklist.needed]).any(1) | ~layout.has(values).any(1)

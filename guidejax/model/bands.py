@@ -38,7 +38,7 @@ class PracticeBands(NamedTuple):
     rows: Int[np.ndarray, " m"]
     band: Band
 
-    def take(self, chosen: np.ndarray | slice) -> "PracticeBands":
+    def take(self, chosen: np.ndarray | slice) -> PracticeBands:
         return PracticeBands(self.rows[chosen], Band(*(edge[chosen] for edge in self.band)))
 
 

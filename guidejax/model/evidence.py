@@ -37,7 +37,7 @@ class HeldResponse(eqx.Module):
     jump: tuple[Float[Any, "*n k"], ...] | None
 
     @classmethod
-    def of(cls, truth: Float[np.ndarray, "n k"], moments: Moments) -> "HeldResponse":
+    def of(cls, truth: Float[np.ndarray, "n k"], moments: Moments) -> HeldResponse:
         mean, std, spread, jump = moments
         return cls(truth, mean, std, spread, None if jump is None else tuple(jump))
 
@@ -69,7 +69,7 @@ class Evidence:
     responses: tuple[HeldResponse, ...]
 
     @classmethod
-    def of(cls, offsets: Float[np.ndarray, "runs d"], parts: Sequence[HeldRows]) -> "Evidence":
+    def of(cls, offsets: Float[np.ndarray, "runs d"], parts: Sequence[HeldRows]) -> Evidence:
         """Keep as many runs as fit, first those that were held out for the most responses."""
         rows, counts = np.unique(np.concatenate([part.rows for part in parts]), return_counts=True)
         each = sum(leaf[0].size for part in parts for leaf in jax.tree.leaves(part.response))

@@ -87,7 +87,7 @@ class Forecast(eqx.Module):
     def low_rank(self) -> LowRank:
         return cast(LowRank, self.covariance) if self.factored is None else self.factored
 
-    def at(self, indices: Int[Any, " m"]) -> "Forecast":
+    def at(self, indices: Int[Any, " m"]) -> Forecast:
         """The forecast of these points alone."""
         mean, jump, low_rank = jax.tree.map(
             lambda leaf: leaf[..., indices], (self.mean, self.jump, self.low_rank)
@@ -97,7 +97,7 @@ class Forecast(eqx.Module):
         covariance = Dense(self.covariance.matrix[indices][:, indices])
         return replace(self, mean=mean, jump=jump, covariance=covariance, factored=low_rank)
 
-    def widened(self, shift: Float[Array, " k"], rows: Float[Array, "m k"]) -> "Forecast":
+    def widened(self, shift: Float[Array, " k"], rows: Float[Array, "m k"]) -> Forecast:
         """The forecast of the curve plus a Gaussian of mean `shift` and covariance rowsᵀ rows."""
         covariance: Covariance
         if isinstance(self.covariance, LowRank):
@@ -118,7 +118,7 @@ class Forecast(eqx.Module):
         passed = jax.scipy.special.ndtr(noise.jump)[:, None] < jax.nn.sigmoid(self.jump.log_odds)
         return errors + passed * self.jump.size - self.jump.mean
 
-    def extended(self, between: Between) -> "Forecast":
+    def extended(self, between: Between) -> Forecast:
         """The forecast of the curve and then of its values at these further places."""
         return replace(
             self,

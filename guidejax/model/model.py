@@ -41,7 +41,7 @@ class Model:
     coupling: Float[np.ndarray, "r m r m"] | None = field(default=None, repr=False)
 
     @classmethod
-    def from_function(cls, fn: Callable[[Array], Any], space: Space, grid: Any = None) -> "Model":
+    def from_function(cls, fn: Callable[[Array], Any], space: Space, grid: Any = None) -> Model:
         """Wrap a JAX function from a vector of parameters to a curve's mean and covariance.
 
         A label arrives as its index. The covariance is taken at its word, without calibration.

@@ -20,6 +20,7 @@ from guidejax.problem.space import Space
 from guidejax.storage.archive import read_archive, write_archive
 from guidejax.storage.files import FilePath
 from guidejax.storage.trees import flatten, stored_as, unflatten
+lazy from guidejax.problem.prior import prior_from_json, prior_to_json
 
 KIND = "guidejax model"
 VERSION = 3
@@ -44,8 +45,6 @@ def write_model(path: FilePath, fields: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
     saved = {"model": flatten(content, arrays), "prior": None}
     if space.prior is not None:
-        from guidejax.problem.prior import prior_to_json
-
         saved["prior"] = prior_to_json(space.prior)
     write_archive(path, KIND, VERSION, saved, arrays)
 
@@ -80,8 +79,6 @@ def _import_surrogates(saved: Any) -> None:
 def _space(parts: tuple[Any, ...], prior: Any) -> Space:
     parameters, constraints, inferred = parts
     if prior is not None:
-        from guidejax.problem.prior import prior_from_json
-
         prior = prior_from_json(prior)
     return Space(parameters, constraints, prior).replace(inferred=inferred)
 

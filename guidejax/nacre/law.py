@@ -61,7 +61,7 @@ class Law(NamedTuple):
     shear: Mode
 
     @staticmethod
-    def of(parameters: Float[Array | np.ndarray, "10 laws"]) -> "Law":
+    def of(parameters: Float[Array | np.ndarray, "10 laws"]) -> Law:
         """From the parameters in the order of `space().names`."""
         return Law(Mode(*parameters[:5]), Mode(*parameters[5:]))
 

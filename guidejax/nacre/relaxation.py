@@ -87,7 +87,7 @@ class _Scales(NamedTuple):
     safe_rate: Float[Array, " laws"]
 
     @staticmethod
-    def of(law: Law, mesh: Mesh) -> "_Scales":
+    def of(law: Law, mesh: Mesh) -> _Scales:
         stiffnesses = jnp.stack([law.normal.stiffness, law.shear.stiffness])
         soft, stiff = stiffnesses.min(0), stiffnesses.max(0)
         # The modulus of rigid grains with interfaces of 1 MPa/nm.

@@ -88,7 +88,7 @@ def _store_ended(
     solution: Solution, rows: Int[np.ndarray, " m"], state: State, mesh: Mesh, max_steps: int
 ) -> Bool[np.ndarray, " m"]:
     """Write the runs that have converged into `solution`, and say which have ended in any way."""
-    is_finite = np.isfinite(state.peak_stress) & np.isfinite(state.curve).all(1)
+    is_finite = np.isfinite(np.column_stack([state.peak_stress, state.curve])).all(1)
     converged = is_finite & state.finished & (state.steps <= max_steps)
     solution.steps[rows], solution.converged[rows] = state.steps, converged
     if converged.any():

@@ -72,13 +72,13 @@ class Specimen:
 
     @staticmethod
     @cache
-    def default() -> "Specimen":
+    def default() -> Specimen:
         """The 1 µm square of 144 grains behind `nacre.dataset` and the shipped models."""
         # Stored, because random streams and Qhull's ordering may change between versions.
         return Specimen.read(Path(__file__).with_name("specimen.json"))
 
     @staticmethod
-    def read(path: FilePath) -> "Specimen":
+    def read(path: FilePath) -> Specimen:
         """A specimen from a JSON file, `{"vertices": [[x, y], ...], "grains": [...]}`."""
         try:
             stored = json.loads(Path(path).read_bytes())
@@ -89,7 +89,7 @@ class Specimen:
             raise InputError(f"Cannot read a specimen from {path}: {error}") from None
 
     @staticmethod
-    def voronoi(grains: int = 144, seed: int = 0) -> "Specimen":
+    def voronoi(grains: int = 144, seed: int = 0) -> Specimen:
         """A 1 µm square of random Voronoi cells, evened out by Lloyd's algorithm."""
         require_count("grains", grains, 9, MOST_GRAINS)
         require_count("seed", seed, 0)

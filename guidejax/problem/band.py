@@ -66,7 +66,7 @@ class Limits(NamedTuple):
         left = self.between.left[off_grid]
         return on_grid | np.isin(np.arange(len(on_grid)), [left, left + 1])
 
-    def at(self, kept: Bool[np.ndarray, " k"]) -> "Limits":
+    def at(self, kept: Bool[np.ndarray, " k"]) -> Limits:
         """The same limits, for curves that hold only these points. All `needed` are among them."""
         chosen = np.append(kept, np.ones(len(self.between.left), bool))
         left = (np.cumsum(kept) - 1)[self.between.left]
@@ -74,7 +74,7 @@ class Limits(NamedTuple):
             Band(*(edge[chosen] for edge in self.band)), Between(left, self.between.share)
         )
 
-    def padded(self, places: int) -> "Limits":
+    def padded(self, places: int) -> Limits:
         """With further places, at which nothing is asked, up to so many in all."""
         spare = (0, places - len(self.between.left))
         lower, upper = self.band

@@ -16,6 +16,7 @@ from guidejax.problem.domain import Domain
 from guidejax.problem.equalities import Equalities
 from guidejax.problem.parameters import Categorical, Parameter, is_discrete, is_fixed, is_log
 from guidejax.problem.region import Region
+lazy from guidejax.problem.prior import Prior
 
 NEVER = 2.0  # A cut that no coordinate reaches, for the pieces that only pad a row.
 # The unit of a parameter that never varied, as a share of its value: so small a change is already
@@ -49,14 +50,12 @@ class Chart(eqx.Module):
     stepped: tuple[bool, ...] = eqx.field(static=True)
 
     @classmethod
-    def of(cls, space: Domain) -> "Chart":
+    def of(cls, space: Domain) -> Chart:
         kinds = list(space.parameters.values())
         region = Region(space)
         cases = tuple(Equalities(region, kinds, case) for case in find_cases(region, kinds))
         prior = None
         if space.prior is not None:
-            from guidejax.problem.prior import Prior
-
             prior = Prior(space.prior, space.names)
         margin = 0.5 * region.whole[:, None]  # Rounding then gives every whole number one share.
         starts = region.scaled((region.starts - margin).T).T
@@ -179,7 +178,7 @@ class Encoder(eqx.Module):
     weight: Float[Values, " d"]
 
     @classmethod
-    def of(cls, space: Domain, offsets: Float[np.ndarray, "n d"]) -> "Encoder":
+    def of(cls, space: Domain, offsets: Float[np.ndarray, "n d"]) -> Encoder:
         kinds = space.parameters.values()
         labels = tuple(len(kind.labels) if isinstance(kind, Categorical) else 0 for kind in kinds)
         scaled = Region(space).scaled(offsets)

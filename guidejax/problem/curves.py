@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+lazy from jax.lax import stop_gradient
 
 from guidejax.errors import InputError
 from guidejax.problem.arrays import Values, namespace
@@ -25,7 +26,7 @@ class Curve(NamedTuple):
         index = xp.interp(place, xp.asarray(self.x), xp.arange(len(self.x), dtype=float))
         return (self.y * xp.maximum(1 - abs(index[..., None] - np.arange(len(self.x))), 0)).sum(-1)
 
-    def between(self, start: float | None, stop: float | None) -> "Curve":
+    def between(self, start: float | None, stop: float | None) -> Curve:
         """The part from `start` to `stop`, with a point at each of them."""
         xp, (first, last) = namespace(self.y), ends(self.x, start, stop)
         inside = np.flatnonzero((self.x >= first) & (self.x <= last))
@@ -81,8 +82,6 @@ def argmax(curve: Curve) -> Float[Values, "*n"]:
     place = xp.where(y < top, x[-1], x).min(-1)
     if xp is np:
         return np.where(np.isnan(top[..., 0]), np.nan, place)
-    from jax.lax import stop_gradient
-
     width = stop_gradient(PEAK_WIDTH * (top - y.min(-1, keepdims=True)) + 1e-30)
     weights = xp.exp((y - stop_gradient(top)) / width)
     smooth = (weights * x).sum(-1) / weights.sum(-1)

@@ -147,7 +147,7 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Any) -> "Dataset":
+    def __getitem__(self, rows: Any) -> Dataset:
         """The runs at a slice, a mask or a list of positions, with the same space and failures."""
         if isinstance(rows, str):
             raise InputError(f"A response is data.responses[{rows!r}]; data[...] selects runs.")
@@ -160,26 +160,26 @@ class Dataset:
             groups=pd.factorize(self.groups[rows])[0],
         )
 
-    def replace(self, **changes: Any) -> "Dataset":
+    def replace(self, **changes: Any) -> Dataset:
         """A copy with other attributes, which are taken as they are."""
         data = copy.copy(self)
         vars(data).update(changes, notes=())
         return data
 
-    def only(self, name: str) -> "Dataset":
+    def only(self, name: str) -> Dataset:
         """The runs that have this response, with it as their lone curve."""
         response, values = self.layout[name], self.values[:, self.layout.slices[name]]
         lone = Layout((replace(response, grid=response.places),), named=False)
         return self.replace(layout=lone, values=values)[np.isfinite(values).all(1)]
 
-    def with_failed(self, lost: Bool[np.ndarray, " n"]) -> "Dataset":
+    def with_failed(self, lost: Bool[np.ndarray, " n"]) -> Dataset:
         """The same runs, of which these count as failed."""
         failed = [self.space.vectors(designs) for designs in (self.failed, self.designs[lost])]
         return self[~lost].replace(failed=self.space.frame(np.vstack(failed)))
 
     def extended(
         self, vectors: Float[np.ndarray, "n d"], values: Float[np.ndarray, "n size"]
-    ) -> "Dataset":
+    ) -> Dataset:
         """These runs and then more. A response with NaN is lacking, and a run with none failed.
 
         Little is inferred anew: runs that crowd toward a target say nothing of where designs may

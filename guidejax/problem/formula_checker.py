@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy import jax
 
 from guidejax.errors import InputError
 from guidejax.problem.constraints import evaluate
@@ -100,8 +101,6 @@ class FormulaChecker(Checker):
 
     def _function(self, function: Callable[..., Any]) -> Function:
         """A trial by tracing checks the function, and finds which responses it reads."""
-        import jax
-
         read: set[str] = set()
 
         class Watched(dict):

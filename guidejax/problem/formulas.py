@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+lazy import jax
 
 from guidejax.errors import InputError
 from guidejax.problem.arrays import Values, namespace
@@ -43,7 +44,7 @@ class Inputs(NamedTuple):
     responses: Mapping[str, Curve | Float[Values, "*n"]]
 
     @classmethod
-    def of(cls, layout: Layout, parameters: Values, values: Float[Values, "*n size"]) -> "Inputs":
+    def of(cls, layout: Layout, parameters: Values, values: Float[Values, "*n size"]) -> Inputs:
         parts = zip(layout, layout.split(values).values(), strict=True)
         return cls(parameters, {r.name: Curve(r.places, y) if r.is_curve else y for r, y in parts})
 
@@ -112,8 +113,6 @@ class Function:
     reads: tuple[str, ...]  # The responses that it asks for.
 
     def __call__(self, inputs: Inputs, bound: Any = None) -> Float[Values, " n"]:
-        import jax
-
         given = (inputs.responses[name] for name in self.reads)
         arrays = [inputs.parameters, *(x.y if isinstance(x, Curve) else x for x in given)]
         count = max(map(len, arrays))

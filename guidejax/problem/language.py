@@ -94,7 +94,7 @@ class Checker:
             yield ast.parse(self._numbered(text).strip(), mode="eval").body
         except InputError as error:
             raise InputError(f"In the {kind} {text!r}: {error}") from None
-        except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError):
+        except SyntaxError, ValueError, RecursionError, MemoryError, OverflowError:
             raise InputError(f"Cannot read the {kind} {text!r}. {self.grammar}") from None
 
     def _numbered(self, text: str) -> str:
@@ -123,7 +123,7 @@ class Checker:
         if not (isinstance(node, ast.Compare) and all(type(o) in COMPARISONS for o in node.ops)):
             raise InputError(f"there must be a comparison, such as < or ==. {self.grammar}")
         terms = [node.left, *node.comparators]
-        pairs = list(map(self.comparison, terms, node.ops, terms[1:]))
+        pairs = list(map(self.comparison, terms, node.ops, terms[1:], strict=False))
         return pairs[0] if len(pairs) == 1 else ast.BoolOp(ast.And(), pairs)
 
     def comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:

@@ -50,7 +50,7 @@ class Real:
         low, high, values = (np.log(x) if self.log else x for x in (self.low, self.high, values))
         return (values - low) / (high - low or 1)
 
-    def between(self, low: float | None, high: float | None) -> "Real":
+    def between(self, low: float | None, high: float | None) -> Real:
         """The same kind with other bounds. A range inside a gap overrides the gap."""
         low, high = self.low if low is None else low, self.high if high is None else high
         bare = replace(self, low=low, high=high, gaps=())
@@ -101,7 +101,7 @@ class Categorical:
     def pieces(self) -> Intervals:
         return tuple((self.labels.index(label),) * 2 for label in self.offered)
 
-    def only(self, labels: Any) -> "Categorical":
+    def only(self, labels: Any) -> Categorical:
         if unknown := [label for label in labels if label not in self.labels]:
             raise InputError(f"{unknown[0]!r} is not one of the labels {list(self.labels)}.")
         return Categorical(self.labels, tuple(x for x in self.labels if x not in labels))

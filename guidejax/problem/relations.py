@@ -55,7 +55,7 @@ def find_equalities(columns: Columns) -> FoundEqualities:
         scatter = ROUNDER_FIT * (values[:, terms] @ exact).std() + rounding
         weights = _shortest(exact, values[:, terms], scatter)
         total = values[:, terms] @ weights
-        left = " ".join(map(_term, weights, names[terms])).removeprefix("+ ")
+        left = " ".join(map(_term, weights, names[terms], strict=True)).removeprefix("+ ")
         found.texts.append(f"{left} == {_roundest(total.mean(), scatter):.15g}")
         found.names.update(names[terms].tolist())
         if np.ptp(total) > 1e-9 * std[terms].max():

@@ -72,7 +72,7 @@ class Layout:
     def slices(self) -> dict[str, slice]:
         """Where each response lies in a run's values."""
         ends = np.cumsum([0, *(len(response.places) for response in self)]).tolist()
-        return dict(zip(self.names, map(slice, ends, ends[1:]), strict=True))
+        return dict(zip(self.names, map(slice, ends, ends[1:], strict=False), strict=True))
 
     @property
     def grid(self) -> Any:

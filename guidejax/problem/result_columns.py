@@ -48,7 +48,7 @@ def find_results(designs: pd.DataFrame, curves: Float[np.ndarray, "n k"]) -> lis
     ]
 
 
-def _suspects(table: "_Table") -> list[str]:
+def _suspects(table: _Table) -> list[str]:
     """Columns taken out one by one, until none of the rest depends on the others."""
     taken: list[str] = []
     while dependent := [
@@ -64,7 +64,7 @@ def _suspects(table: "_Table") -> list[str]:
     return taken
 
 
-def _confirmed(table: "_Table", suspects: list[str]) -> list[str]:
+def _confirmed(table: _Table, suspects: list[str]) -> list[str]:
     """The suspects that the other columns predict well enough."""
     # Where the rest still go together, the runs follow some scheme, and nothing stands out.
     rest = [name for name in table.terms if name not in suspects]

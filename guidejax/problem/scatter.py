@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+lazy import jax
 
 from guidejax.errors import InputError
 
@@ -48,8 +49,6 @@ def read_deviation(statement: Any) -> Deviation:
 
 
 def _sampled(distribution: Any) -> Deviation:
-    import jax
-
     if distribution.shape() != ():
         raise InputError(f"The distribution has shape {distribution.shape()}, and must be scalar.")
     values = np.sort(np.asarray(distribution.sample(jax.random.key(0), (SAMPLES,)), float))

@@ -15,6 +15,9 @@ from guidejax.problem.columns import as_frame, match, read_numbers, to_column, t
 from guidejax.problem.domain import Domain, Inferred
 from guidejax.problem.language import variables
 from guidejax.problem.parameters import Categorical, Parameter, Real, as_parameter
+lazy from guidejax.problem.chart import Chart
+lazy from guidejax.problem.draws import draw
+lazy from guidejax.problem.prior import Prior
 
 MAX_PARAMETERS = 500
 
@@ -51,15 +54,13 @@ class Space(Domain):
         self.prior = prior
         self.clauses()  # A bad constraint or prior is refused now.
         if prior is not None:
-            from guidejax.problem.prior import Prior
-
             Prior(prior, self.names)
 
-    def fix(self, /, **values: Any) -> "Space":
+    def fix(self, /, **values: Any) -> Space:
         """The space with some parameters held at one value."""
         return self.bound(**{name: [value] for name, value in values.items()})
 
-    def bound(self, /, **ranges: Any) -> "Space":
+    def bound(self, /, **ranges: Any) -> Space:
         """The space with new ranges, `(low, high)` with `None` to keep an end, or fewer choices.
 
         A parameter keeps its kind and its gaps, unless a `Real` or an `Integer` replaces it.
@@ -80,11 +81,11 @@ class Space(Domain):
         }
         return self.replace(parameters=parameters, inferred=inferred, _given_as_pairs=pairs)
 
-    def constrain(self, *texts: str) -> "Space":
+    def constrain(self, *texts: str) -> Space:
         """The space with further constraints."""
         return self.replace(constraints=self.constraints + texts)
 
-    def without(self, *names: str) -> "Space":
+    def without(self, *names: str) -> Space:
         """The space of the other parameters. The constraints that name these ones go too."""
         if not names:
             return self
@@ -114,7 +115,7 @@ class Space(Domain):
         naming = (clause.text for clause in self.clauses() if variables(clause.node) & positions)
         return list(dict.fromkeys(naming))
 
-    def release(self) -> "Space":
+    def release(self) -> Space:
         """The space without what was inferred beyond its bounds: relations, gaps and nearness."""
         reach = self.inferred.reach if self.inferred else {}
         parameters = {
@@ -123,7 +124,7 @@ class Space(Domain):
         }
         return self.replace(parameters=parameters, inferred=Inferred(reach))
 
-    def widen(self) -> "Space":
+    def widen(self) -> Space:
         """The space with the bounds that came from the data moved out to mean ± 4σ."""
         if self.inferred is None:
             return self
@@ -131,7 +132,7 @@ class Space(Domain):
             **self.inferred.reach
         )
 
-    def covering(self, vectors: Float[np.ndarray, "n d"]) -> "Space":
+    def covering(self, vectors: Float[np.ndarray, "n d"]) -> Space:
         """The space with the ranges and the nearness that came from the data taking in new runs."""
         if self.inferred is None or not len(vectors):
             return self
@@ -145,7 +146,7 @@ class Space(Domain):
         anchors = None if anchors is None else np.vstack([anchors, vectors])
         return self.replace(parameters=parameters, inferred=replace(self.inferred, anchors=anchors))
 
-    def narrow(self, search: "Space | None") -> "Space":
+    def narrow(self, search: Space | None) -> Space:
         """This space cut to a search space, which may leave out parameters and constraints."""
         if search is None:
             return self
@@ -168,7 +169,7 @@ class Space(Domain):
         constraints = tuple(dict.fromkeys(self.constraints + search.constraints))
         return merged.replace(constraints=constraints, prior=prior, inferred=inferred)
 
-    def replace(self, **changes: Any) -> "Space":
+    def replace(self, **changes: Any) -> Space:
         """A copy with other attributes. Its constraints are checked."""
         space = copy.copy(self)
         vars(space).update(changes)
@@ -177,9 +178,6 @@ class Space(Domain):
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """Draws from the prior."""
-        from guidejax.problem.chart import Chart
-        from guidejax.problem.draws import draw
-
         require_count("n", n, 0)
         require_count("seed", seed, 0)
         chart = Chart.of(self)
@@ -187,8 +185,6 @@ class Space(Domain):
 
     def contains(self, designs: Any) -> np.ndarray:
         """Which designs lie in the space."""
-        from guidejax.problem.chart import Chart
-
         return Chart.of(self).region.violation(self.offsets(designs)) == 0
 
     def table(self, designs: Any) -> pd.DataFrame:

@@ -62,7 +62,7 @@ class Spec:
 
     def amended(
         self, require: Statements = (), *, minimise: Statements = None, maximise: Statements = None
-    ) -> "Spec":
+    ) -> Spec:
         """The spec with further requirements. Any objectives that are given replace its own."""
         spec, changes = copy.copy(self), Spec(require, minimise=minimise, maximise=maximise)
         spec.require = _statements([*self.require, *changes.require], "require", MAX_REQUIREMENTS)

@@ -49,7 +49,7 @@ class Target:
             self._share = tolerance.strip()
 
     @classmethod
-    def between(cls, lower: Any, upper: Any, grid: Any = None) -> "Target":
+    def between(cls, lower: Any, upper: Any, grid: Any = None) -> Target:
         """A band by its edges. Either may be one number, infinite or `None`."""
         lower = as_floats(-np.inf if lower is None else lower, "The lower edge", infinite=True)
         upper = as_floats(np.inf if upper is None else upper, "The upper edge", infinite=True)
@@ -63,7 +63,7 @@ class Target:
         return target
 
     @classmethod
-    def bands(cls, stretches: Iterable[tuple[float | None, ...]]) -> "Target":
+    def bands(cls, stretches: Iterable[tuple[float | None, ...]]) -> Target:
         """A band by stretches `(from, to, at least, at most)`, with `None` for no bound."""
         rows = [tuple(row) if np.iterable(row) else () for row in stretches]
         if not rows or any(len(row) != 4 for row in rows):
@@ -121,7 +121,7 @@ class Target:
         """Half the band's width."""
         return (self.upper - self.lower) / 2
 
-    def crop(self, start: float | None = None, stop: float | None = None) -> "Target":
+    def crop(self, start: float | None = None, stop: float | None = None) -> Target:
         """Keep only what the target asks from `start` to `stop`."""
         start, stop = -np.inf if start is None else start, np.inf if stop is None else stop
         if self.grid is None:
@@ -230,7 +230,7 @@ class Target:
         changes = np.flatnonzero(np.append(True, (edges[:, 1:] != edges[:, :-1]).any(0)))
         if not free and len(changes) <= min(FEW_STRETCHES, len(x) / 2):
             stops = x[np.append(changes[1:], len(x)) - 1]
-            return "; ".join(map(_in_words, x[changes], stops, *edges[:, changes]))
+            return "; ".join(map(_in_words, x[changes], stops, *edges[:, changes], strict=True))
         widths, kinds = self.tolerance[np.isfinite(self.tolerance)], []
         if len(widths):
             sizes = dict.fromkeys(f"±{width:.4g}" for width in (widths.min(), widths.max()))

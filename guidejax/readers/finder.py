@@ -71,7 +71,7 @@ def _line_range(lines: str | tuple[int, int] | None) -> tuple[float, float]:
     try:
         first, last = re.split("[:-]", lines) if isinstance(lines, str) else lines or ("", "")
         return float(first or 1), float(last or "inf")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise refusal(f"Give --lines first:last, not {lines!r}.") from None
 
 

@@ -125,7 +125,7 @@ def _counts_columns(row: Row, below: list[Row]) -> bool:
 def _are_in_order(numbers: list[str]) -> bool:
     values = np.array([to_float(n, "," if "," in n else ".") for n in numbers[:LOOK_AHEAD]])
     rises = values[1:] > values[:-1]
-    return len({*values}) > 2 and max(rises.mean(), (~rises).mean()) > IN_ORDER
+    return len({*values}) > 2 and bool(max(rises.mean(), (~rises).mean()) > IN_ORDER)
 
 
 def _labels_recur(row: Row, below: list[Row]) -> bool:

@@ -15,6 +15,7 @@ from guidejax.problem.target import Target
 from guidejax.readers.limits import require_small_file
 from guidejax.readers.targets import read_target
 from guidejax.storage.files import FilePath
+lazy from guidejax.problem.prior import SAVED, prior_from_json
 
 SPEC_KEYS = "require", "bands", "conditions", "scatter", "minimise", "maximise"
 SPACE_KEYS = "parameters", "constraints"
@@ -113,8 +114,6 @@ def _deviation(value: Any) -> Any:
     """A table names a distribution. A number or a share is left for `Spec` to check."""
     if not isinstance(value, dict):
         return value
-    from guidejax.problem.prior import SAVED, prior_from_json
-
     arguments = dict(value)
     wanted = _key(str(arguments.pop("distribution", "")))
     family = next((name for name in SAVED if name.casefold() == wanted), None)

@@ -44,7 +44,7 @@ class Series(NamedTuple):
     is_stated: bool = False  # Whether it tells a sweep's runs apart, as `name=value` text does.
     on_request: bool = False  # Whether it is read only when the user names it, as a phase is.
 
-    def take(self, rows: np.ndarray) -> "Series":
+    def take(self, rows: np.ndarray) -> Series:
         return self._replace(cells=self.cells[rows], kinds=self.kinds[rows])
 
 
@@ -97,12 +97,12 @@ class Table:
             columns[name].append(column)
         return columns
 
-    def extended(self, series: Sequence[Series]) -> "Table":
+    def extended(self, series: Sequence[Series]) -> Table:
         """The table with more columns on its right."""
         require_within(self.source, len(self) * (len(self.series) + len(series)), "cells")
         return replace(self, series=[*self.series, *series])
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         return replace(self, series=[s.take(rows) for s in self.series], lines=self.lines[rows])
 
     def name(self, column: int) -> str:

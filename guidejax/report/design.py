@@ -72,7 +72,7 @@ def holds_another_spec(folder: Path, checklist: Checklist) -> bool:
         return any(record[name] != value for name, value in _asked(checklist).items())
     except FileNotFoundError:
         return False
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return True
 
 

@@ -34,7 +34,7 @@ class Progress(NamedTuple):
     miss: Float[np.ndarray, " n"]
 
     @classmethod
-    def of(cls, result: Refinement) -> "Progress":
+    def of(cls, result: Refinement) -> Progress:
         # By position, since a parameter may have taken one of these names.
         history, is_spec = result.history, result.spec.lone_band is None
         end = -4 if is_spec else -3  # The last are `missed`, `claimed`, `miss` and `failure`.

@@ -7,7 +7,7 @@ and a branch that is not taken is never compiled.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -18,14 +18,12 @@ import scipy.special
 
 from guidejax.runtime.compiling import tracing
 
-State = TypeVar("State")
-
 
 def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def run_program(program: Callable[..., State], *arguments: Any) -> State:
+def run_program[State](program: Callable[..., State], *arguments: Any) -> State:
     """Run a program in the way that suits the backend. An accelerator is waited for only once."""
     if not on_accelerator():
         return program(*arguments)
@@ -42,7 +40,7 @@ def special() -> Any:
     return jax.scipy.special if tracing() else scipy.special
 
 
-def while_loop(
+def while_loop[State](
     goes_on: Callable[[State], Any], step: Callable[[State], State], state: State
 ) -> State:
     """Apply `step` for as long as `goes_on(state)` holds. NaN and infinity raise no warning."""
@@ -54,7 +52,7 @@ def while_loop(
     return state
 
 
-def repeat(times: Any, step: Callable[[Any, State], State], state: State) -> State:
+def repeat[State](times: Any, step: Callable[[Any, State], State], state: State) -> State:
     """Apply `step(index, state)` so many times."""
 
     def counted(pair: tuple[Any, State]) -> tuple[Any, State]:
@@ -63,7 +61,7 @@ def repeat(times: Any, step: Callable[[Any, State], State], state: State) -> Sta
     return while_loop(lambda pair: pair[0] < times, counted, (0, state))[1]
 
 
-def for_each(function: Callable[[Any], State], items: Any) -> State:
+def for_each[State](function: Callable[[Any], State], items: Any) -> State:
     """The function's results along the items' first axis, stacked. A program holds it only once."""
     if tracing():
         return jax.lax.map(function, items)
@@ -72,13 +70,13 @@ def for_each(function: Callable[[Any], State], items: Any) -> State:
     return jax.tree.map(lambda *each: np.stack(each), *results)
 
 
-def when(condition: Any, step: Callable[[State], State], state: State) -> State:
+def when[State](condition: Any, step: Callable[[State], State], state: State) -> State:
     """`step(state)` if the condition holds, and otherwise `state`."""
     # Under `vmap`, `lax.cond` always runs its branch. A loop runs it only if some item needs it.
     return repeat(numerics().where(condition, 1, 0), lambda _, now: step(now), state)
 
 
-def only_if(condition: Any, compute: Callable[[], State]) -> State | None:
+def only_if[State](condition: Any, compute: Callable[[], State]) -> State | None:
     """`compute()` if the condition holds. Otherwise `None`, or inside a program, zeros."""
     if not tracing():
         return compute() if condition else None
@@ -86,18 +84,18 @@ def only_if(condition: Any, compute: Callable[[], State]) -> State | None:
     return when(condition, lambda _: traced(), jax.tree.map(jnp.zeros_like, traced.eval_shape()))
 
 
-def either(condition: Any, first: Callable[[], State], second: Callable[[], State]) -> State:
+def either[State](condition: Any, first: Callable[[], State], second: Callable[[], State]) -> State:
     """`first()` if the condition holds, and otherwise `second()`."""
     if not tracing():
         return first() if condition else second()
     return when(~condition, lambda _: second(), cast(State, only_if(condition, first)))
 
 
-def where_rows(condition: Any, first: State, second: State) -> State:
+def where_rows[State](condition: Any, first: State, second: State) -> State:
     """From two trees of arrays, the rows of the first where the condition holds."""
     xp = numerics()
     return jax.tree.map(lambda one, other: xp.where(condition, one.T, other.T).T, first, second)
 
 
-def _cast_like(before: State, after: State) -> State:
+def _cast_like[State](before: State, after: State) -> State:
     return jax.tree.map(lambda old, new: jnp.asarray(new, jnp.result_type(old)), before, after)

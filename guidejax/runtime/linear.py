@@ -1,6 +1,6 @@
 """Linear algebra on stacks of small matrices, in NumPy or inside a JAX program.
 
-Batched LAPACK calls can deadlock JAX 0.10 on a CPU, so there it takes one matrix at a time.
+Batched LAPACK calls can deadlock XLA's thread pool on a CPU, which gets one matrix at a time.
 """
 
 from collections.abc import Callable

@@ -42,7 +42,7 @@ def entry_for(*arguments: Any) -> Path | None:
     buffer = io.BytesIO()
     try:
         _KeyWriter(buffer).dump((_installed_code(), arguments))
-    except (pickle.PicklingError, AttributeError, TypeError, ValueError):
+    except pickle.PicklingError, AttributeError, TypeError, ValueError:
         return None
     return _folder / f"traced-{hashlib.sha256(buffer.getvalue()).hexdigest()}-cache"
 

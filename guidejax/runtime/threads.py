@@ -6,14 +6,10 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
-from typing import TypeVar
 
 import jax
 
 from guidejax.runtime.hosts import processes
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 MOST_JOBS = 8  # Each has batches of its own, which fill further cores.
 
@@ -22,10 +18,12 @@ _abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
 
 def cores() -> int:
     """How many this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def side_by_side(job: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+def side_by_side[Item, Answer](
+    job: Callable[[Item], Answer], items: Sequence[Item]
+) -> list[Answer]:
     """`job` for each item, on threads; or in turn, within a job or where hosts share batches."""
     workers = min(len(items), MOST_JOBS, cores() + (jax.default_backend() != "cpu"))
     if workers < 2 or _abandoned.get() or processes() > 1:

@@ -33,10 +33,10 @@ class Particle(NamedTuple):
             self.violation == 0, self.log_prior + power * self.log_likelihood, -jnp.inf
         )
 
-    def take(self, rows: Any) -> "Particle":
+    def take(self, rows: Any) -> Particle:
         return Particle(*(leaf[rows] for leaf in self))
 
-    def join(self, other: "Particle") -> "Particle":
+    def join(self, other: Particle) -> Particle:
         return Particle(*map(numerics().concatenate, zip(self, other, strict=True)))
 
 

@@ -47,7 +47,7 @@ class Guide(NamedTuple):
     centre: Float[Array, " k"]
 
     @classmethod
-    def fit(cls, positions: Float[Array, "n d"], linearised: Linearised) -> "Guide":
+    def fit(cls, positions: Float[Array, "n d"], linearised: Linearised) -> Guide:
         """Match the mean and covariance of the residuals of draws, where they are most confined.
 
         With r whitened, let ω² be an eigenvalue of the draws' mean J Jᵀ. If r were linear, the

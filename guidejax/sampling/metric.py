@@ -26,7 +26,7 @@ class Whitened(Density):
     inverse: Float[Any, "d d"]
 
     @classmethod
-    def at(cls, density: Density, positions: Float[Any, "n d"]) -> "Whitened":
+    def at(cls, density: Density, positions: Float[Any, "n d"]) -> Whitened:
         """With JᵀJ averaged over the positions, so that one metric serves all their regions."""
         xp, smooth = numerics(), ~density.stepped
         slopes = (density.linearised(positions).jacobian * smooth).reshape(-1, len(smooth))

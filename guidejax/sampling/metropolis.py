@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
+lazy from blackjax.mcmc.random_walk import RWState, build_rmh
 
 from guidejax.runtime.control import numerics, where_rows
 from guidejax.sampling.base import Density, Particle
@@ -26,8 +27,6 @@ def metropolis(
 ) -> tuple[Particle, Bool[Array, ""]]:
     """Accept or reject. A proposal outside the constraints is rejected, never redrawn."""
     # Not at the top: the default sampler needs no BlackJAX, which is slow to import.
-    from blackjax.mcmc.random_walk import RWState, build_rmh
-
     proposed = density.evaluate(proposal[0])
     state, info = build_rmh()(
         key,

@@ -33,7 +33,7 @@ class Mixture(NamedTuple):
     log_volumes: Float[Any, " c"]
 
     @classmethod
-    def fit(cls, samples: Float[Any, "n d"], uniforms: Float[Any, " n"]) -> "Mixture":
+    def fit(cls, samples: Float[Any, "n d"], uniforms: Float[Any, " n"]) -> Mixture:
         """A few steps of EM. The `uniforms` choose where they start.
 
         Copies of a sample must lie side by side.

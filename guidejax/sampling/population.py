@@ -67,7 +67,7 @@ class Tuning(NamedTuple):
     steps: Int[Any, " kernels"]
 
     @classmethod
-    def first(cls, density: Density, level_sets: Any = True) -> "Tuning":
+    def first(cls, density: Density, level_sets: Any = True) -> Tuning:
         """Before any step. Without `level_sets`, only the mixtures are ever tried."""
         xp = numerics()
         costs = kernels.costs(density)

@@ -4,6 +4,7 @@ It needs no gradient, moves discrete coordinates too, and spends far fewer evalu
 sampler would on reaching a corner. With one goal it optimises, and with many it finds a trade-off.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -31,10 +32,10 @@ class Members(NamedTuple):
     cube: Cube
     table: Table
 
-    def take(self, rows: np.ndarray) -> "Members":
+    def take(self, rows: np.ndarray) -> Members:
         return Members(self.cube[rows], self.table[rows])
 
-    def join(self, other: "Members") -> "Members":
+    def join(self, other: Members) -> Members:
         return Members(*map(np.concatenate, zip(self, other, strict=True)))
 
 
@@ -66,8 +67,8 @@ class Evolution:
         """Each member moves toward a leader by its own costs, and along a random difference."""
         rng, parents = self._rng, self.population.cube
         count = len(parents)
-        order = np.lexsort([rng.random(costs.shape), costs])
-        leaders = order[np.arange(count), rng.integers(np.ceil(LEADERS * count), size=count)]
+        order = np.lexsort(np.stack([rng.random(costs.shape), costs]))
+        leaders = order[np.arange(count), rng.integers(math.ceil(LEADERS * count), size=count)]
         differences = rng.permutation(parents) - rng.permutation(parents)
         moved = parents + rng.uniform(*STEP_RANGE, (count, 1)) * (
             parents[leaders] - parents + differences

@@ -44,7 +44,7 @@ def _recorded(folder: Path) -> Digests:
         if "guidejax" not in record:
             return {}
         files = dict(record.get("files") or dict.fromkeys(_unlisted(folder, record["settings"])))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         return {}
     files[RECORD] = None
     return {path: files[path.name] for path in folder.iterdir() if path.name in files}
@@ -76,5 +76,5 @@ def _rows(table: Path, *columns: str) -> list[dict[str, str]]:
         with table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             rows = csv.DictReader(file, restval="")
             return list(rows) if set(columns) <= set(rows.fieldnames or ()) else []
-    except (OSError, csv.Error):
+    except OSError, csv.Error:
         return []

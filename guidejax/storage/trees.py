@@ -2,18 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from guidejax.errors import InputError
 
-Class = TypeVar("Class", bound=type)
-
 _classes: dict[str, type] = {}
 
 
-def stored_as(name: str) -> Callable[[Class], Class]:
+def stored_as[Class: type](name: str) -> Callable[[Class], Class]:
     """Let a dataclass be saved. Its name and its fields' names become part of the file format."""
 
     def register(cls: Class) -> Class:

@@ -34,12 +34,12 @@ class Runs(NamedTuple):
         """Factors that put all the points in one unit: the scales over their root mean square."""
         return self.scale / np.sqrt(np.mean(self.scale**2))
 
-    def at(self, indices: Int[np.ndarray, " m"]) -> "Runs":
+    def at(self, indices: Int[np.ndarray, " m"]) -> Runs:
         """The runs at some of their points. The curves must not jump."""
         names = "responses", "grid", "centre", "scale"
         return self._replace(**{name: getattr(self, name)[..., indices] for name in names})
 
-    def take(self, rows: np.ndarray) -> "Runs":
+    def take(self, rows: np.ndarray) -> Runs:
         names = ("features", "responses", "groups", *(() if self.jumps is None else ("jumps",)))
         return self._replace(**{name: getattr(self, name)[rows] for name in names})
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from guidejax.errors import InputError, require_count
 from guidejax.surrogates.base import Jump, Predictor, Runs, Surrogate
 from guidejax.surrogates.jumps import branch_frames, passed_log_odds, place_loss
+lazy from guidejax.surrogates.weights import new_weights, with_weights
 
 MAX_WIDTH = 2**14  # Of a layer.
 LEAST_STD = 1e-3  # In the runs' standard deviations. It keeps the loss finite on exact curves.
@@ -45,7 +46,7 @@ class Batch(NamedTuple):
     def sizes(self) -> Sizes:
         return Sizes(self.features.shape[1], len(self.grid), self.frames.shape[1])
 
-    def take(self, rows: Int[Array, " m"]) -> "Batch":
+    def take(self, rows: Int[Array, " m"]) -> Batch:
         jumps = None if self.jumps is None else self.jumps[rows]
         return self._replace(
             features=self.features[rows], responses=self.responses[rows], jumps=jumps
@@ -127,14 +128,10 @@ class Ensemble(Surrogate):
 
     def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
         """One member's weights before training."""
-        from guidejax.surrogates.weights import new_weights
-
         return new_weights(self.network_class(), self, sizes, key)
 
     def network(self, weights: PyTree, sizes: Sizes) -> Any:
         """The member that has these weights."""
-        from guidejax.surrogates.weights import with_weights
-
         return with_weights(self.network_class(), self, sizes, weights)
 
     def frames(self, runs: Runs) -> Float[np.ndarray, "2 b k"]:

@@ -29,6 +29,8 @@ from guidejax.surrogates.ensemble import (
 )
 from guidejax.surrogates.jumps import combine, passed_log_odds, place_loss
 from guidejax.surrogates.knots import find_knots
+lazy from guidejax.surrogates.networks import Field
+lazy from guidejax.surrogates.training import train_members
 
 SMOOTHING = 0.05  # In the runs' standard deviations: below it, the absolute error turns square.
 PAIRED_FROM = 96  # Points. From here on, two at a time cost no accuracy, and halve the work.
@@ -72,8 +74,6 @@ class NeuralField(Ensemble):
         require_count("points", self.points, 1, 2**14)
 
     def network_class(self) -> type:
-        from guidejax.surrogates.networks import Field
-
         return Field
 
     def default_steps(self, runs: int) -> int:
@@ -114,9 +114,7 @@ class NeuralField(Ensemble):
         std_losses = jnp.log(std) + abs(jax.lax.stop_gradient(errors)) / std
         return jnp.sqrt(errors**2 + SMOOTHING**2).mean() + std_losses.mean()
 
-    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedField":
-        from guidejax.surrogates.training import train_members  # Predicting needs no Optax.
-
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> TrainedField:
         stride = min(self.stride or _widest_stride(runs), len(runs.grid))
         settings = replace(self, stride=previous.settings.stride if previous else stride)
         weights = train_members(settings, runs, key, previous)

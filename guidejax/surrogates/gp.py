@@ -43,10 +43,10 @@ class GP(Surrogate):
         require_count("inducing", self.inducing, 2, 8192)
         require_count("steps", self.steps)
 
-    def train(self, runs: Runs, key: PRNGKeyArray) -> "TrainedGP":
+    def train(self, runs: Runs, key: PRNGKeyArray) -> TrainedGP:
         return self.retrain(runs, key, None)
 
-    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: "TrainedGP | None") -> "TrainedGP":
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: TrainedGP | None) -> TrainedGP:
         rng, runs = generator(key), _merge_replicates(runs)
         centre, loadings, scores, sizes = _principal_components(runs, self.components, rng)
         some = rng.permutation(len(scores))[:TUNING_RUNS]

@@ -53,7 +53,7 @@ CURVE_WEIGHT = 10  # Of the curve's loss, beside that of a jump's place.
 class Network(nnx.Module):
     """An optional dense encoder, stacked LSTMs, then linear layers that are each dropped out."""
 
-    def __init__(self, settings: "LSTM", sizes: Sizes, rngs: nnx.Rngs):
+    def __init__(self, settings: LSTM, sizes: Sizes, rngs: nnx.Rngs):
         features, points, branches = sizes
         self.stride = math.ceil(points / (settings.length or points))
         widths = (features, *settings.encoder)
@@ -149,7 +149,7 @@ class LSTM(Ensemble):
             raise InputError("dropout must be at least 0 and under 1, and gamma above 0.")
 
     @classmethod
-    def paper(cls, **changes: Any) -> "LSTM":
+    def paper(cls, **changes: Any) -> LSTM:
         """The network of Sec. 4.3, with the covariance of Eqs. 1 and 2."""
         settings: dict[str, Any] = PAPER | changes
         return cls(**settings)
@@ -203,7 +203,7 @@ class LSTM(Ensemble):
             return squared.mean()
         return CURVE_WEIGHT * jnp.sqrt(squared + SMOOTHING**2).mean()
 
-    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedLSTM":
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> TrainedLSTM:
         if self.positive and (runs.responses < -runs.centre / runs.scale - 1e-4).any():
             raise InputError(
                 "The paper's network ends in a softplus, but these curves go below 0. "

@@ -23,6 +23,8 @@ from guidejax.surrogates.ensemble import (
 )
 from guidejax.surrogates.jumps import combine, passed_log_odds
 from guidejax.surrogates.knots import find_knots, spline
+lazy from guidejax.surrogates.networks import Perceptron
+lazy from guidejax.surrogates.training import train_members
 
 STEPS_A_RUN, LEAST_STEPS, MAX_STEPS = 10, 1200, 30_000
 
@@ -50,8 +52,6 @@ class MLP(Ensemble):
             require_count("Each of widths", width, 1, MAX_WIDTH)
 
     def network_class(self) -> type:
-        from guidejax.surrogates.networks import Perceptron
-
         return Perceptron
 
     def default_steps(self, runs: int) -> int:
@@ -72,9 +72,7 @@ class MLP(Ensemble):
         weights = jax.lax.stop_gradient(std * emphasis)
         return (weights * losses).mean() / weights.mean()
 
-    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> "TrainedMLP":
-        from guidejax.surrogates.training import train_members  # Predicting needs no Optax.
-
+    def retrain(self, runs: Runs, key: PRNGKeyArray, previous: Any) -> TrainedMLP:
         knots, frames = find_knots(runs), self.frames(runs)
         if len(knots) == len(runs.grid):
             return TrainedMLP(self, frames, train_members(self, runs, key, previous))

@@ -60,7 +60,7 @@ class _Member(NamedTuple):
     least_error: Float[Any, "*members"]
     waited: Int[Any, "*members"]
 
-    def checked(self, state: _State, error: Float[Array, ""], stops_early: bool) -> "_Member":
+    def checked(self, state: _State, error: Float[Array, ""], stops_early: bool) -> _Member:
         """The member after a stage that ended in this state, with this held-out error."""
         kept = error < (AS_GOOD * self.least_error if stops_early else jnp.inf)
         best = jax.tree.map(partial(jnp.where, kept), state.average, self.best)

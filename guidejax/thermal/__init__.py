@@ -22,6 +22,25 @@ Words that have one meaning throughout:
     reach               The empty conductivities that a model can be asked for.
 """
 
-import lazy_loader
+lazy from guidejax.thermal.batches import Measurement as Measurement
+lazy from guidejax.thermal.data import Microstructures as Microstructures
+lazy from guidejax.thermal.data import tiles as tiles
+lazy from guidejax.thermal.folders import measure_files as measure_files
+lazy from guidejax.thermal.folders import read_folder as read_folder
+lazy from guidejax.thermal.folders import read_image as read_image
+lazy from guidejax.thermal.folders import read_images as read_images
+lazy from guidejax.thermal.folders import read_volume as read_volume
+lazy from guidejax.thermal.generation import Generated as Generated
+lazy from guidejax.thermal.generation import generate as generate
+lazy from guidejax.thermal.measurement import conductivity as conductivity
+lazy from guidejax.thermal.measurement import flux as flux
+lazy from guidejax.thermal.measurement import measure as measure
+lazy from guidejax.thermal.measurement import tensor as tensor
+lazy from guidejax.thermal.model import ThermalModel as ThermalModel
+lazy from guidejax.thermal.model import load as load
+lazy from guidejax.thermal.pores import morphology as morphology
+lazy from guidejax.thermal.synthetic import dataset as dataset
+lazy from guidejax.thermal.tensors import principal_axes as principal_axes
+lazy from guidejax.thermal.training import train as train
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in dir() if not name.startswith("_")]

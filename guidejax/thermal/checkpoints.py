@@ -37,7 +37,7 @@ class Run(NamedTuple):
         physics: float,
         rotate: bool,
         seed: int,
-    ) -> "Run":
+    ) -> Run:
         """From the arguments of `train`."""
         digest = hashlib.sha256(np.packbits(data.images).tobytes()).hexdigest()
         return cls(digest, architecture.pores, int(steps), float(physics), bool(rotate), int(seed))

@@ -33,11 +33,11 @@ class Recipes(NamedTuple):
     gap: Float[np.ndarray, " n"]
 
     @classmethod
-    def of_empty_pores(cls, n: int, pores: int) -> "Recipes":
+    def of_empty_pores(cls, n: int, pores: int) -> Recipes:
         """For `n` images that each have so many empty pores, and the least gap."""
         return cls(np.full(n, float(pores)), np.zeros(n), np.full(n, LEAST_GAP))
 
-    def take(self, rows: Any) -> "Recipes":
+    def take(self, rows: Any) -> Recipes:
         """Those of some images."""
         return Recipes(*(column[rows] for column in self))
 
@@ -57,7 +57,7 @@ class Microstructures:
     is_mixed: bool = False
 
     @classmethod
-    def from_images(cls, images: ArrayLike) -> "Microstructures":
+    def from_images(cls, images: ArrayLike) -> Microstructures:
         """Measure images of one's own. `tiles` cuts images of other sizes to fit."""
         solid = as_images(images)
         is_binary = np.array_equal(solid, solid.astype(bool))
@@ -80,7 +80,7 @@ class Microstructures:
         """Whether each image has a path across in every direction."""
         return np.all(self.conductivity > 0, axis=1)
 
-    def take(self, rows: Any) -> "Microstructures":
+    def take(self, rows: Any) -> Microstructures:
         """Some of the images."""
         recipes = self.recipes and self.recipes.take(rows)
         return Microstructures(self.images[rows], self.conductivity[rows], recipes, self.is_mixed)
@@ -91,7 +91,7 @@ class Microstructures:
             return self.conductivity
         return emptied(self.conductivity, self.recipes.pore_conductivity[:, None])
 
-    def rotated(self) -> "Microstructures":
+    def rotated(self) -> Microstructures:
         """These images, then each turned by 90°, which swaps kx and ky. Volumes turn five ways."""
         images, values = turned_images(self.images), turned_conductivity(self.conductivity)
         recipes = self.recipes and self.recipes.take(np.arange(len(images)) % len(self))

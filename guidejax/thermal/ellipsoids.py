@@ -85,7 +85,7 @@ class Ellipsoids(NamedTuple):
         # Each block is drawn again for its derivative, so that its intermediates stay in cache.
         return jax.lax.map(jax.checkpoint(draw), blocks).reshape(grid.shape[1:])
 
-    def separated(self, steps: int) -> "Ellipsoids":
+    def separated(self, steps: int) -> Ellipsoids:
         """Push overlapping pores apart, and back from the faces."""
         freedom = jax.nn.relu(self._half_interior() - self.half_extents())
 
@@ -99,7 +99,7 @@ class Ellipsoids(NamedTuple):
 
         return self._replace(centres=jax.lax.fori_loop(0, steps, push, enclosed(self.centres)))
 
-    def shrunk_to_fit(self) -> "Ellipsoids":
+    def shrunk_to_fit(self) -> Ellipsoids:
         """Shrink each pore just enough to clear its neighbours and the faces."""
         semi_axes = jnp.minimum(self.fitting_scale(), 1) * self.semi_axes
         return self._replace(semi_axes=jnp.maximum(semi_axes, LEAST_SEMI_AXIS))

@@ -90,7 +90,7 @@ class ThermalModel:
             self.pores or 0, self.setting.pore_conductivity, self.setting.gap
         )
 
-    def set_to(self, **changes: Any) -> "ThermalModel":
+    def set_to(self, **changes: Any) -> ThermalModel:
         """The same generator with some fields of its `Setting` changed."""
         setting = replace(self.setting, **changes)
         if "pores" in changes:

@@ -35,7 +35,7 @@ class Reach:
     corners: Float[np.ndarray, "corners d"]
 
     @classmethod
-    def of(cls, values: Float[np.ndarray, "n d"]) -> "Reach":
+    def of(cls, values: Float[np.ndarray, "n d"]) -> Reach:
         """The convex hull of the examples, after its outer layers are peeled off."""
         keep = (1 - OUTLIER_SHARE) * len(values)
         while True:

@@ -29,7 +29,7 @@ class Request:
     @classmethod
     def checked(
         cls, conductivity: tuple[Any, ...], pore_conductivity: Any, porosity: Any, min_wall: Any
-    ) -> "Request":
+    ) -> Request:
         """From a user's arguments."""
         for name, value in zip(DIRECTIONS, conductivity, strict=False):
             require_between(f"{name} (relative to the solid's)", value, 0, MOST_CONDUCTIVITY)

@@ -43,14 +43,14 @@ class Candidates(NamedTuple):
     latents: Float[np.ndarray, "n latent"]
 
     @classmethod
-    def drawn(cls, model: ThermalModel, latents: Float[np.ndarray, "n latent"]) -> "Candidates":
+    def drawn(cls, model: ThermalModel, latents: Float[np.ndarray, "n latent"]) -> Candidates:
         """Draw and measure the images of some latent vectors."""
         images, pore_conductivity = model.draw(latents), model.setting.pore_conductivity
         measured = conductivity(images, pore_conductivity, dimensions=model.dimensions)
         return cls(images, measured, latents)
 
     @classmethod
-    def none(cls, model: ThermalModel) -> "Candidates":
+    def none(cls, model: ThermalModel) -> Candidates:
         """No images, in arrays of the model's shapes."""
         images = np.empty((0, *(SIDE[model.dimensions],) * model.dimensions), bool)
         latents = np.empty((0, model.latent_size), np.float32)
@@ -61,11 +61,11 @@ class Candidates(NamedTuple):
         """The share of each image that is not solid."""
         return porosities(self.images)
 
-    def take(self, rows: Any) -> "Candidates":
+    def take(self, rows: Any) -> Candidates:
         """Some of them."""
         return jax.tree.map(itemgetter(rows), self)
 
-    def followed_by(self, others: "Candidates") -> "Candidates":
+    def followed_by(self, others: Candidates) -> Candidates:
         """These, then the others."""
         return Candidates(*map(np.concatenate, zip(self, others, strict=True)))
 

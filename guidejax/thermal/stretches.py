@@ -23,7 +23,8 @@ _OFF_ZERO = 1e-9  # Keeps the angle's derivative finite for a round pore.
 
 def stretch_basis(dimensions: int) -> Float[np.ndarray, "coordinates d d"]:
     """Orthogonal matrices of equal norm for a `Stretch`: the diagonal ones, then the tilts."""
-    diagonals = [[1, -1]] if dimensions == 2 else [[1, -1, 0], np.array([1, 1, -2]) / np.sqrt(3)]
+    diagonals = np.array([[1, -1]] if dimensions == 2 else [[1, -1, 0], [1, 1, -2]], float)
+    diagonals[1:] /= np.sqrt(3)
     tilts = [np.outer(a, b) + np.outer(b, a) for a, b in combinations(np.eye(dimensions), 2)]
     return np.array([*map(np.diag, diagonals), *tilts], np.float32)
 
@@ -43,7 +44,7 @@ def principal_stretches(stretch: Stretch, dimensions: int) -> tuple[Float[Array,
         in_plane, quarter_turn = a * a.T + b * b.T, b * a.T - a * b.T
         coupling = jnp.sum(matrix * (a * b.T + b * a.T))
         angle = jnp.arctan2(coupling, jnp.sum(matrix * (a * a.T - b * b.T)) + _OFF_ZERO) / 2
-        turn = identity + (jnp.cos(angle) - 1) * in_plane + jnp.sin(angle) * quarter_turn
+        turn = (jnp.cos(angle) - 1) * in_plane + identity + jnp.sin(angle) * quarter_turn
         turned = small_matmul(turn.T, small_matmul(matrix, turn))
         return (turned, small_matmul(rotation, turn)), None
 

@@ -65,7 +65,7 @@ def test_bad_input_is_refused_before_anything_is_written(command, tmp_path, argu
 def test_a_process_is_given_its_own_devices(monkeypatch):
     calls = []
     monkeypatch.setattr("jax.distributed.initialize", lambda *_, **named: calls.append(named))
-    monkeypatch.setattr("guidejax.runtime.hosts.stay_together", lambda: None)
+    monkeypatch.setattr("guidejax.cli.cluster.stay_together", lambda: None)
     assert not Cluster("127.0.0.1:7777", 2, 1, "2,3").join()
     assert calls[0]["local_device_ids"] == [2, 3]
 

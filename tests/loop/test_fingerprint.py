@@ -71,3 +71,18 @@ def test_it_sees_through_jit_and_asks_nothing_of_a_proxy():
 def test_it_tells_bound_arguments_and_library_functions_apart():
     functions = partial(np.round, decimals=1), partial(np.round, decimals=2), np.sin, np.cos
     assert len(set(map(fingerprint, functions))) == 4
+
+
+@pytest.mark.parametrize(
+    ("line", "call"), [("from physics import lift", "lift"), ("import physics", "physics.lift")]
+)
+def test_it_follows_a_lazy_import(tmp_path, monkeypatch, line, call):
+    def with_slope(slope, keyword):
+        (tmp_path / "physics.py").write_text(f"def lift(angle): return {slope} * angle")
+        try:
+            return of(f"{keyword}{line}\ndef simulate(design): return {call}(design)")
+        finally:
+            sys.modules.pop("physics", None)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    assert with_slope(2, "lazy ") == with_slope(2, "lazy ") != with_slope(30, "lazy ")

@@ -10,6 +10,9 @@ from guidejax.cli.thermal.options import PoreConductivity, Pores, parse_porosity
 from guidejax.errors import InputError
 from guidejax.storage.destinations import Inputs, check_folder, results_folder
 from guidejax.storage.earlier import IMAGE_TABLE
+lazy from guidejax import thermal
+lazy from guidejax.report.thermal import thermal_report
+lazy from guidejax.thermal.folders import write_folder
 
 
 def generate(
@@ -43,8 +46,6 @@ def generate(
     force: Force = False,
 ) -> None:
     """Make images (PNG) or volumes (TIFF and STL), with microstructures.csv and report.html."""
-    from guidejax import thermal
-
     check_folder(output, [IMAGE_TABLE, "report.html"], overwrite=force, inputs=Inputs(model))
     own_model = None if model is None else thermal.load(model)
     if own_model is not None and pores is not None and not own_model.architecture.is_mixed:
@@ -66,9 +67,6 @@ def generate(
     typer.echo(result.message)
     if not result.found:
         raise typer.Exit(OUT_OF_REACH)
-
-    from guidejax.report.thermal import thermal_report
-    from guidejax.thermal.folders import write_folder
 
     with results_folder(output, overwrite=force) as scratch:
         write_folder(scratch, result.images, result.to_pandas())

@@ -9,6 +9,8 @@ from guidejax.cli.options import Force
 from guidejax.cli.thermal.options import PoreConductivity, Solid, image_inputs, parse_tolerance
 from guidejax.errors import InputError
 from guidejax.storage.destinations import check_files
+lazy from guidejax.storage.tables import write_table
+lazy from guidejax.thermal.folders import measure_files
 
 Row = dict[Any, Any]  # Of the table from `measure_files`.
 
@@ -31,9 +33,6 @@ def measure(
     force: Force = False,
 ) -> None:
     """Measure kx (left to right), ky (top to bottom) and kz, relative to the solid's."""
-    from guidejax.storage.tables import write_table
-    from guidejax.thermal.folders import measure_files
-
     check_files(output, overwrite=force, inputs=image_inputs(*images))
     table = measure_files(
         images,

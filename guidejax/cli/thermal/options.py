@@ -7,6 +7,7 @@ import typer
 
 from guidejax.errors import InputError
 from guidejax.storage.destinations import Inputs
+lazy from guidejax.readers.images import SUFFIXES
 
 Pores = Annotated[
     int | None, typer.Option(help="How many pores each image has, from 1 to 16.  [default: 4]")
@@ -26,8 +27,6 @@ Solid = Annotated[
 
 def image_inputs(*sources: Path | None) -> Inputs:
     """The image files and folders that a command reads, and so must not write over."""
-    from guidejax.readers.images import SUFFIXES
-
     return Inputs(*sources, suffixes=SUFFIXES)
 
 

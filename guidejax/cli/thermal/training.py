@@ -2,19 +2,22 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
+lazy import pandas as pd
 
 from guidejax.cli.options import Folder, Force, Seed
 from guidejax.cli.thermal.options import Pores, Solid, image_inputs
 from guidejax.errors import InputError
 from guidejax.storage.destinations import check_files, check_folder, results_folder
 from guidejax.storage.earlier import IMAGE_TABLE
-
-if TYPE_CHECKING:
-    from guidejax.thermal.data import Microstructures
-    from guidejax.thermal.model import ThermalModel
+lazy from guidejax import thermal
+lazy from guidejax.report.thermal_training import coverage_figure
+lazy from guidejax.thermal.data import Microstructures
+lazy from guidejax.thermal.folders import write_folder
+lazy from guidejax.thermal.model import DEFAULT_PORES, ThermalModel
+lazy from guidejax.thermal.training import STEPS
 
 SIMULATED_IMAGES, SIMULATED_VOLUMES = 10_000, 2_000
 
@@ -30,13 +33,6 @@ def dataset(
     force: Force = False,
 ) -> None:
     """Make and measure images of elliptical pores: PNGs, microstructures.csv and coverage.pdf."""
-    import pandas as pd
-
-    from guidejax import thermal
-    from guidejax.report.thermal_training import coverage_figure
-    from guidejax.thermal.folders import write_folder
-    from guidejax.thermal.model import DEFAULT_PORES
-
     check_folder(output, [IMAGE_TABLE, "coverage.pdf"], overwrite=force)
     pores = DEFAULT_PORES if pores is None else pores
     data = thermal.dataset(n, pores, placement=placement, seed=seed)
@@ -84,9 +80,6 @@ def train(
     force: Force = False,
 ) -> None:
     """Train a generator. If it is stopped, the same command resumes it."""
-    from guidejax import thermal
-    from guidejax.thermal.training import STEPS
-
     check_files(output, overwrite=force, inputs=image_inputs(folder))
     if folder is None:
         if solid is not None or tile is not None:
@@ -123,17 +116,14 @@ def train(
 
 def _simulated(
     n: int | None, pores: int | None, volume: bool, mixed: bool, seed: int
-) -> "Microstructures":
-    from guidejax import thermal
-    from guidejax.thermal.model import DEFAULT_PORES
-
+) -> Microstructures:
     if n is None:
         n = SIMULATED_VOLUMES if volume else SIMULATED_IMAGES
     pores = DEFAULT_PORES if pores is None else pores
     return thermal.dataset(n, pores, dimensions=3 if volume else 2, mixed=mixed, seed=seed)
 
 
-def _describe_data(data: "Microstructures") -> str:
+def _describe_data(data: Microstructures) -> str:
     blocked = sum(~data.conducts())
     left_out = f", less {blocked:,} with no path across" if blocked else ""
     noun = "images" if data.dimensions == 2 else "volumes"
@@ -147,7 +137,7 @@ def _echo_errors(steps: int, step: int, *errors: float) -> None:
     typer.echo(f"Step {step:,} of {steps:,}: on average, an unrefined image misses {listed}.")
 
 
-def _describe_model(model: "ThermalModel") -> str:
+def _describe_model(model: ThermalModel) -> str:
     shapes = "ellipses" if model.dimensions == 2 else "ellipsoids"
     if model.architecture.is_mixed:
         return f"1 to {model.architecture.pores} parallel {shapes}, empty or filled, with any wall"

@@ -44,7 +44,7 @@ def assemble(model: Model, checklist: Checklist, search: Space, points: int) -> 
     needs = {name: kept | is_lone for name, kept in needs.items()}
     used = [model.layout.names.index(name) for name in needs]
     models = [model.responses[index] for index in used]
-    views = tuple(map(View.of, models, needs.values()))
+    views = tuple(map(View.of, models, needs.values(), strict=True))
     terms: list[Term] = []
     owners: list[int] = []
     for owner, entry in enumerate(checklist.requirements):

@@ -54,7 +54,7 @@ class HeldMargins(NamedTuple):
     truth: Float[Any, "runs 1"]
     remoteness: Float[Any, "runs 1"]
 
-    def take(self, rows: np.ndarray) -> "HeldMargins":
+    def take(self, rows: np.ndarray) -> HeldMargins:
         return HeldMargins(*(part[rows] for part in self))
 
 

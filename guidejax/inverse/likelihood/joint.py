@@ -110,7 +110,7 @@ class Likelihood(eqx.Module):
         items, label = (offsets, given), "Scoring" if len(offsets) else None
         return batch_map(_scores, items, self.as_reported(), chunk=SCORED_AT_ONCE, label=label)
 
-    def with_points(self, points: int) -> "Likelihood":
+    def with_points(self, points: int) -> Likelihood:
         """The same at another accuracy. It runs on the host."""
         if self.dependence is None or points == self.points:
             return replace(self, points=points)
@@ -121,19 +121,19 @@ class Likelihood(eqx.Module):
         few = 0 if self.scatter is None or averaged else len(self.scatter.sketch)
         return replace(self, points=points, draws=self.dependence.draws(total // count, count, few))
 
-    def as_reported(self) -> "Likelihood":
+    def as_reported(self) -> Likelihood:
         """At the accuracy of reported probabilities. Keep it, to spare drawing its noise anew."""
         return self.with_points(REPORTED_POINTS)
 
-    def without_scatter(self) -> "Likelihood":
+    def without_scatter(self) -> Likelihood:
         """That of a part which is made exactly as drawn."""
         return replace(self, scatter=None, points=0).with_points(self.points)
 
-    def widened(self, slack: float) -> "Likelihood":
+    def widened(self, slack: float) -> Likelihood:
         """With every limit moved out by `slack` tolerances."""
         return replace(self, terms=tuple(term.widened(slack) for term in self.terms))
 
-    def loosened(self, amounts: Float[Array, " requirements"]) -> "Likelihood":
+    def loosened(self, amounts: Float[Array, " requirements"]) -> Likelihood:
         """With each requirement's limits moved out by its amount, in its own units."""
         pairs = zip(self.terms, self.owners, strict=True)
         return replace(self, terms=tuple(term.loosened(amounts[owner]) for term, owner in pairs))

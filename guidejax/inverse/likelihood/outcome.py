@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
         origin: Float[Array, " D"],
         noise: Sequence[Noise] | None = None,
         sketch: Sketch | None = None,
-    ) -> "Outcome":
+    ) -> Outcome:
         """Without `noise`, the only draw is the prediction itself."""
         means, parameters = (
             [forecast.mean[None] for forecast in forecasts],
@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
                 forecast.widened(few.mean(0) - forecast.mean, _covariance_factor(few))
                 for forecast, few in zip(forecasts, sketch.means, strict=True)
             ]
-        curves = list(map(jnp.add, means, errors)) if noise else means
+        curves = list(map(jnp.add, means, errors, strict=True)) if noise else means
         drawn, predicted = (in_units(views, parameters, each) for each in (curves, means))
         remoteness = views[0].forecaster.remoteness(offsets) if views else jnp.zeros(())
         return cls(forecasts, curves, drawn, predicted, remoteness)

@@ -30,7 +30,7 @@ class Conditions(eqx.Module):
     designed: tuple[int, ...] = eqx.field(static=True)
 
     @classmethod
-    def of(cls, checklist: Checklist, search: Space) -> "Conditions":
+    def of(cls, checklist: Checklist, search: Space) -> Conditions:
         whole, levels = checklist.space, checklist.spec.combinations
         designed = [whole.names.index(name) for name in search.names]
         bases = np.zeros((len(levels), len(whole.names)))
@@ -60,7 +60,7 @@ class Scatter(eqx.Module):
     is_share: Float[Any, " D"]
 
     @classmethod
-    def of(cls, deviations: dict[str, Deviation], names: tuple[str, ...]) -> "Scatter":
+    def of(cls, deviations: dict[str, Deviation], names: tuple[str, ...]) -> Scatter:
         pairs = zip(deviations.values(), quasi_random(PARTS, len(deviations)).T, strict=True)
         parts = np.stack([deviation.quantiles(shares) for deviation, shares in pairs], axis=1)
         few = parts[: max(LEAST_SKETCH, len(deviations) + 2)]

@@ -73,15 +73,15 @@ class BandTerm(eqx.Module):
         gaps = jnp.where(wanted == forecast.mean, 0, forecast.mean - wanted)
         return gaps / jnp.sqrt(half**2 + variance)
 
-    def widened(self, slack: float) -> "BandTerm":
+    def widened(self, slack: float) -> BandTerm:
         lower, upper = self.limits.band
         half = (upper - lower) / 2
         return self._moved(slack * np.where(np.isfinite(half) & (half > 0), [half] * 2, OPEN_WIDTH))
 
-    def loosened(self, amount: Any) -> "BandTerm":
+    def loosened(self, amount: Any) -> BandTerm:
         return self._moved(amount / self.units)
 
-    def _moved(self, outward: Float[np.ndarray, "2 places"]) -> "BandTerm":
+    def _moved(self, outward: Float[np.ndarray, "2 places"]) -> BandTerm:
         (lower, upper), between = self.limits
         return replace(self, limits=Limits(Band(lower - outward[0], upper + outward[1]), between))
 
@@ -120,10 +120,10 @@ class DerivedTerm(eqx.Module):
         error = jnp.maximum(self.correction.error, LEAST_ERROR)
         return jnp.minimum(self._margins(outcome.predicted) / error - ROOM, 0)
 
-    def widened(self, slack: float) -> "DerivedTerm":
+    def widened(self, slack: float) -> DerivedTerm:
         return self.loosened(slack * OPEN_WIDTH * self.correction.unit)
 
-    def loosened(self, amount: Any) -> "DerivedTerm":
+    def loosened(self, amount: Any) -> DerivedTerm:
         return replace(self, slack=self.slack + amount)
 
     def _corrected(self, outcome: Outcome) -> Margins:

@@ -31,7 +31,7 @@ class View(eqx.Module):
     x: tuple[float, ...] | None = eqx.field(static=True)
 
     @classmethod
-    def of(cls, model: ResponseModel, kept: Bool[np.ndarray, " all"]) -> "View":
+    def of(cls, model: ResponseModel, kept: Bool[np.ndarray, " all"]) -> View:
         response = model.response
         return cls(
             resident(model.forecaster),

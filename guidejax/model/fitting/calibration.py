@@ -63,7 +63,7 @@ class Practice(NamedTuple):
     @classmethod
     def of(
         cls, moments: Moments, responses: np.ndarray, bands: PracticeBands, scale: np.ndarray
-    ) -> "Practice":
+    ) -> Practice:
         count, each = len(responses), sum(leaf[0].size for leaf in jax.tree.leaves(moments))
         least = PADDED_RUNS if PADDED_RUNS * each <= MAX_PADDED_VALUES else 1
         rows = np.arange(max(1 << (count - 1).bit_length(), least)) % count
@@ -74,11 +74,11 @@ class Practice(NamedTuple):
     def outcomes(self) -> Bool[np.ndarray, " m"]:
         return self.bands.band.contains(self.responses[self.bands.rows])
 
-    def only(self, runs: Bool[np.ndarray, " n"]) -> "Practice":
+    def only(self, runs: Bool[np.ndarray, " n"]) -> Practice:
         """With the bands of these runs alone."""
         return self._replace(bands=self.bands.take(runs[self.bands.rows]))
 
-    def first(self, count: int) -> "Practice":
+    def first(self, count: int) -> Practice:
         """With the first so many bands alone."""
         return self._replace(bands=self.bands.take(slice(count)))
 

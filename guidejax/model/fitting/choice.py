@@ -136,7 +136,7 @@ def choose(
     kept, weights = blend_weights(moments, errors)
     names, moments = [names[index] for index in kept], [moments[index] for index in kept]
     contest.train(names, len(splits.training))
-    gains = np.array(list(map(_gain, moments, errors[kept] / runs.emphasis)))
+    gains = np.array(list(map(_gain, moments, errors[kept] / runs.emphasis, strict=True)))
     return Choice(
         surrogates={name: candidates[name] for name in names},
         predictors={name: contest.predictors[name] for name in names},

@@ -33,7 +33,7 @@ class Splits(NamedTuple):
     held: list[Rows]
 
     @classmethod
-    def of(cls, runs: Runs, rng: np.random.Generator) -> "Splits":
+    def of(cls, runs: Runs, rng: np.random.Generator) -> Splits:
         groups = len(np.unique(runs.groups))
         single = groups >= ONE_SPLIT_FROM
         count = max(ONE_SPLIT_FOLDS, groups // MAX_HELD) if single else FOLDS

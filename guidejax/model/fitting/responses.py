@@ -35,7 +35,7 @@ class Training(NamedTuple):
             for note in part.prepared.notes
         ]
 
-    def with_failures(self, data: Dataset) -> "Training":
+    def with_failures(self, data: Dataset) -> Training:
         """The same, for the same runs with further failed ones, which needs no refit."""
         parts = tuple(part.with_failures(data) for part in self.responses)
         return Training(replace(self.model, responses=tuple(part.model for part in parts)), parts)

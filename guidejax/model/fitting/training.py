@@ -55,7 +55,7 @@ class ResponseTraining(NamedTuple):
     def forecaster(self) -> Fitted:
         return cast(Fitted, self.model.forecaster)
 
-    def with_failures(self, data: Dataset) -> "ResponseTraining":
+    def with_failures(self, data: Dataset) -> ResponseTraining:
         """The same, with the chance of survival learnt anew from the failed runs of `data`."""
         own = data.only(self.model.response.name)
         is_outlier = np.isin(np.arange(len(own)), self.prepared.outliers)
