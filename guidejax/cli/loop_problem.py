@@ -25,9 +25,10 @@ lazy from guidejax.report.design import holds_another_spec
 class Problem(NamedTuple):
     """The runs, or None in a start from nothing; what is wanted; and where to search."""
 
-    data: Dataset | None
-    spec: Spec
-    space: Space
+    # In quotes, since a named tuple reads its annotations, which would import these for `--help`.
+    data: "Dataset | None"
+    spec: "Spec"
+    space: "Space"
 
     @property
     def start(self) -> Dataset | Space:
