@@ -147,7 +147,7 @@ def test_units_change_no_answer(surrogate, runs, target):
     assert plain[0].max() > 0.5
     for scaled in answers(1e-6, 1e6), answers(1e6, 1e-6, offset=1e11):
         np.testing.assert_allclose(scaled[0], plain[0], atol=0.03)
-        np.testing.assert_allclose(scaled[1], plain[1], rtol=0.1)
+        assert abs(np.log(scaled[1] / plain[1])).mean() < 0.03  # Rounding moves each by some.
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import pytest
 from jax.scipy.special import ndtri
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
-from scipy import special, stats
+from scipy import signal, special, stats
 from scipy.special import ndtr
 
 import guidejax as gj
@@ -154,12 +154,15 @@ def test_the_level_set_kernel_runs_a_chain_as_blackjaxs_do():
     np.testing.assert_allclose(posterior.vectors(ends).mean(0), exact, atol=0.03)
 
 
-@pytest.mark.parametrize("draws", [4, 41, 200])
-def test_r_hat_and_the_sample_size_are_numpyros(draws):
-    chains = np.random.default_rng(draws).normal(size=(4, draws, 3)).cumsum(1) / 9
+@pytest.mark.parametrize(("draws", "memory"), [(41, 1.0), (201, 1.0), (1000, 0.5), (1000, 0.9)])
+def test_r_hat_and_the_sample_size_are_numpyros(draws, memory):
+    steps = np.random.default_rng(draws).normal(size=(4, draws, 3)) / 9
+    chains = signal.lfilter([1], [1, -memory], steps, axis=1)
     halves = special.expit(np.concatenate(np.split(chains[:, : draws // 2 * 2], 2, axis=1)))
-    expected = gelman_rubin(halves).max(), max(effective_sample_size(halves).min(), 1)
-    assert convergence(chains) == pytest.approx(expected)
+    r_hat, ess = convergence(chains)
+    assert r_hat == pytest.approx(gelman_rubin(halves).max())
+    # NumPyro treats the last lags of the sum apart.
+    assert ess == pytest.approx(effective_sample_size(halves).min(), rel=0.03, abs=2)
 
 
 def test_a_users_own_sampler_runs_and_poor_mixing_is_reported():
