@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
+from guidejax.model.jump_place import PlaceWidening
 from guidejax.problem.arrays import Values, namespace
 from guidejax.storage.trees import stored_as
 from guidejax.surrogates.base import Moments
@@ -39,6 +40,7 @@ class Sizing(eqx.Module):
         log_factors: The least, the median and the largest. The regression says nothing beyond them.
         optimism: A search finds the designs where the regression errs low. So a log factor
             under the median is raised by up to this much.
+        place: If the curves jump, how the distribution of the jump's place is widened.
     """
 
     unit: Float[Any, " k"]
@@ -52,13 +54,15 @@ class Sizing(eqx.Module):
     effects: Float[Any, " regressors"]
     log_factors: Float[Any, " 3"]
     optimism: Float[Any, ""]
+    place: PlaceWidening | None = None
 
     def __call__(self, features: Float[Values, "*n features"], moments: Moments) -> Moments:
         xp, moments = namespace(moments.mean), self.raised(moments)
         least, median, most = self.log_factors
         log_factor = xp.clip(self.regressors(features, moments) @ self.effects, least, most)
         log_factor = log_factor + xp.clip(median - log_factor, 0, self.optimism)
-        return self.sized(moments, log_factor)
+        moments = self.sized(moments, log_factor)
+        return moments if self.place is None else self.place(moments)
 
     def raised(self, moments: Moments) -> Moments:
         """Moments whose errors, if smaller than the typical ones, are raised toward them.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from guidejax.model.fitting.jump_place import fit_place_widening
 from guidejax.model.fitting.variances import fit_gains, typical_errors
 from guidejax.model.sizing import Sizing, branch_errors, variance_levels
 from guidejax.surrogates.base import Moments, Runs
@@ -29,7 +30,8 @@ def fit_sizing(
 ) -> tuple[Sizing, Moments]:
     """The model of the errors of these held-out predictions, and the predictions sized by it.
 
-    Each run's factor is the one that the regression gives without that run.
+    Each run's factor is the one that the regression gives without that run. The guards against
+    a search are left out of those predictions, or the calibration would undo them.
     """
     errors = branch_errors(held.responses, moments) * varies
     sizing = _unfitted(held, moments, varies)
@@ -48,7 +50,9 @@ def fit_sizing(
 
     least, _, most = limits = np.quantile(log_factors, [EXTREME_SHARE, 0.5, 1 - EXTREME_SHARE])
     sizing = replace(sizing, effects=effects, log_factors=limits, optimism=np.asarray(optimism))
-    return sizing, sizing.sized(moments, log_factors.clip(least, most))
+    sized = sizing.sized(moments, log_factors.clip(least, most))
+    best, cautious = fit_place_widening(held, moments)
+    return replace(sizing, place=cautious), sized if best is None else best(sized)
 
 
 def _unfitted(held: Runs, moments: Moments, varies: Bool[np.ndarray, " k"]) -> Sizing:
@@ -62,6 +66,7 @@ def _unfitted(held: Runs, moments: Moments, varies: Bool[np.ndarray, " k"]) -> S
         levels=np.median(variance_levels(moments, unit), axis=(1, 2)),
         hats=_hats(len(unit)),
         axes=axes,
+        place=None,
         **dict.fromkeys(
             ("floor", "gains", "standard", "effects", "log_factors", "optimism"), later
         ),
