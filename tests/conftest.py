@@ -16,11 +16,12 @@ os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('
 gc.set_threshold(200_000)
 
 GRID = np.linspace(0, 1, 12)
+LONGEST_FILES = "test_docs.py", "test_worked_pages.py", "test_samplers.py", "test_training.py"
 
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that the workers end together."""
-    items.sort(key=lambda item: item.path.name not in ("test_notebooks.py", "test_quick.py"))
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 @pytest.fixture(scope="session", autouse=True)

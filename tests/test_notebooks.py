@@ -14,6 +14,7 @@ def pictures(notebook):
     return sum("image/png" in output.get("data", ()) for output in outputs)
 
 
+@pytest.mark.script
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws_the_plots_that_it_was_saved_with(path):

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import asynchronous, from_nothing
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.script, pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def table(text):

@@ -42,6 +42,7 @@ def work(tmp_path_factory):
     return str(tmp_path_factory.mktemp("work"))
 
 
+@pytest.mark.script
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", RUNS)

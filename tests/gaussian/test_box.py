@@ -59,6 +59,7 @@ def test_agrees_with_quadrature_at_100_points_even_40_sigma_out(rho, ends):
     assert found == pytest.approx(equicorrelated(*ends, rho, 100), abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_defaults_serve_1200_variables():
     k, steps = 1200, np.arange(1.0, 1201)
     orthant = box(0.0, np.inf, 0.0, 0.1 + 0.9 * np.eye(k))

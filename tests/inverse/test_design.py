@@ -94,6 +94,7 @@ def test_a_constraint_holds_far_from_zero(model, target):
     assert (designs.x1 < designs.x2).all()
 
 
+@pytest.mark.slow
 def test_a_band_narrower_than_the_models_error_is_a_long_shot_or_refused(line_model):
     result = gj.design(line_model, gj.Target([0.3, 0.8], 0.02, [0, 1]), 10)
     assert "long shots" in result.message
@@ -114,6 +115,7 @@ def test_extrapolation_reaches_beyond_the_data_and_says_how_far(model, simulate)
     ).found
 
 
+@pytest.mark.slow
 def test_a_needle_in_20_dimensions_is_found_even_with_no_uncertainty():
     space = gj.Space({f"x{i}": (0, 1) for i in range(20)})
     model = gj.Model.from_function(
@@ -139,6 +141,7 @@ def test_fewer_designs_sooner_than_repeats(line_model):
     assert "fewer than the 10" in result.message
 
 
+@pytest.mark.slow
 def test_the_posterior_serves_other_samplers(line_model):
     space = gj.Space(
         {"a": gj.Real(0.01, 1, log=True), "b": (0, 2)}, ["a < b"], {"b": dist.Normal(0.5, 0.3)}

@@ -66,6 +66,7 @@ def test_an_accelerator_takes_targets_as_one_batch_and_is_seldom_waited_for(
 
 
 @pytest.mark.parametrize("sampler", [SAMPLER, gj.HMC(2, 20, 4)], ids=["SMC", "HMC"])
+@pytest.mark.slow
 def test_shapes_are_fixed_under_vmap_with_constraints_and_labels(sampler):
     space = gj.Space({"a": (0, 1), "b": [0.1, 0.5, 0.9]}, ["a < b"])
     posterior, keys = gj.posterior(MODEL, EASY, space), jax.random.split(jax.random.key(0), 3)
@@ -74,6 +75,7 @@ def test_shapes_are_fixed_under_vmap_with_constraints_and_labels(sampler):
     assert found.draws.positions.shape == ((3, 8, 10, 2) if sampler is SAMPLER else (3, 2, 4, 2))
 
 
+@pytest.mark.slow
 def test_the_climb_to_the_top_is_one_program_too(monkeypatch):
     shapes = []
 

@@ -105,6 +105,7 @@ def tube(least=1.3, most=2.5):
     return gj.Spec([f"at(F, 0.5) >= {least}", f"mass <= {most}"], conditions=AT_BOTH)
 
 
+@pytest.mark.slow
 def test_an_objective_gives_the_best_designs_that_are_still_probable(model, compilations):
     result = gj.design(model, tube(), 10, minimise="mass", **QUICK)
     # When warm, the peak of 0.9 + a must clear 1.3 by 1.28 errors.
@@ -136,6 +137,7 @@ def test_two_objectives_give_designs_along_their_trade_off(model):
     np.testing.assert_allclose(height, 0.9 + (mass - 1) / 2, atol=0.005)
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_conflict_and_the_least_that_must_give(model):
     result = gj.design(model, tube(1.6, 2), min_probability=0.9, **QUICK)
     assert not result.found

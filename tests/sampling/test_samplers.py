@@ -49,6 +49,7 @@ MIXED = known(shifted, gj.Space({"a": (0, 1), "metal": ["Au", "Ag", "Cu"]}))
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS, ids=name)
+@pytest.mark.slow
 def test_a_skewed_constrained_posterior(sampler):
     result = gj.design(SKEWED, gj.Target.between([0.2], [1.4]), 5, sampler=sampler)
     a, b = grid = np.meshgrid(np.linspace(0, 2, 1001), np.linspace(0, 1, 501))
@@ -83,6 +84,7 @@ def test_smc_weighs_two_separate_regions():
     assert 0 < (result.designs.a < 0).mean() < 1
 
 
+@pytest.mark.slow
 def test_smc_weighs_two_thin_curved_regions_in_32_dimensions():
     """Half of the normal coordinates lie on a sphere, and the others on either of two."""
 
@@ -113,6 +115,7 @@ def test_smc_weighs_two_thin_curved_regions_in_32_dimensions():
     assert abs(normal.mean(0)).max() < 0.15
 
 
+@pytest.mark.slow
 def test_the_level_set_move_alone_keeps_a_constrained_one_sided_mixed_posterior():
     def curve(a, b, metal):
         return a**2 + b + 0.3 * metal
