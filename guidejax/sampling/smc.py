@@ -38,9 +38,11 @@ class Pace(NamedTuple):
 
 
 BRISK, CAREFUL = Pace(0.35, 0.55, 0.25), Pace(0.7, 0.35, 0.15)
-# The pace turns careful when blocks of relatives differ as much as if the particles were only so
-# many independent ones. R-hat would pass 1.05 at about 160.
-LEAST_INDEPENDENT = 250
+# Blocks of relatives may differ as much as if the particles were only so many independent ones.
+# Under the first number the pace turns careful. Under the second, R-hat is about to pass 1.05, and
+# the last stage is repeated.
+CAREFUL_UNDER, REPEAT_UNDER = 250, 180
+MOST_REPEATS = 2
 MOST_INDEPENDENT_SHARE = 0.35  # Of the particles. Even a good stage may leave no more.
 
 
@@ -50,6 +52,7 @@ class _Stage(NamedTuple):
     log_evidence: Float[Any, ""] = 0.0
     count: Int[Any, ""] = 0
     stalled: Bool[Any, ""] = np.False_
+    at_full_power: Int[Any, ""] = 0
 
 
 class SMC(Sampler):
@@ -101,10 +104,20 @@ class SMC(Sampler):
             moved = move(moving, particles, density, tuning, level, goal)
             gained = special().logsumexp(log_weights) - np.log(len(log_weights))
             stalled = level.allowance > STALLED * stage.level.allowance
-            return _Stage(moved, level, stage.log_evidence + gained, count, stalled)
+            return _Stage(
+                moved,
+                level,
+                stage.log_evidence + gained,
+                count,
+                stalled,
+                stage.at_full_power + last,
+            )
 
         def goes_on(stage: _Stage) -> Bool[Any, ""]:
-            return (stage.level.power < 1) & (stage.count < self.stages) & ~stage.stalled
+            may_repeat = stage.at_full_power <= MOST_REPEATS
+            unsettled = may_repeat & _blocks_differ(stage.moved.particles, REPEAT_UNDER)
+            unfinished = (stage.level.power < 1) | unsettled
+            return unfinished & (stage.count < self.stages) & ~stage.stalled
 
         first = _Stage(Moved(particles, Tuning.first(density), 0.0), Level(0.0, allowance=np.inf))
         with progress("Sampling", None):
@@ -133,12 +146,17 @@ def _pace(moved: Moved) -> Pace:
 
     On a thin sheet that is so from the start: no move can jump there, so nothing lost is regained.
     """
-    xp, cube = numerics(), to_cube(moved.particles.position)
-    least = min(LEAST_INDEPENDENT, MOST_INDEPENDENT_SHARE * len(cube))
+    on_a_sheet = preferred_kernel(moved.tuning) == LEVEL_SET
+    careful = on_a_sheet | _blocks_differ(moved.particles, CAREFUL_UNDER)
+    return Pace(*numerics().where(careful, np.array(CAREFUL), np.array(BRISK)))
+
+
+def _blocks_differ(particles: Particle, independent: int) -> Bool[Any, ""]:
+    """Whether their means vary more than they would among so many independent particles."""
+    cube = to_cube(particles.position)
+    least = min(independent, MOST_INDEPENDENT_SHARE * len(cube))
     between = cube.reshape(BLOCKS, -1, cube.shape[1]).mean(1).var(0, ddof=1)
-    blocks_differ = (between / BLOCKS > cube.var(0) / least).any()
-    careful = blocks_differ | (preferred_kernel(moved.tuning) == LEVEL_SET)
-    return Pace(*xp.where(careful, np.array(CAREFUL), np.array(BRISK)))
+    return (between / BLOCKS > cube.var(0) / least).any()
 
 
 def _next_level(
