@@ -13,10 +13,15 @@ from jaxtyping import Array, Float, Int
 
 # Appends weighted sums along the last axis, with the weights raised to a power.
 Extension = Callable[[Array, int], Array]
+# XLA's CPU code for a vector times a matrix walks down the columns. Past this length, a sum of
+# whole rows is several times as fast.
+LONG_VECTOR = 32
 
 
 def dot(left: Array, right: Array) -> Array:
     """A matrix product at full precision, which GPUs do not give by default."""
+    if left.ndim == 1 and right.ndim == 2 and len(left) > LONG_VECTOR:
+        return (left[:, None] * right).sum(0)
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
