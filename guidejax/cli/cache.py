@@ -9,7 +9,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +43,11 @@ def compile_cache() -> Iterator[None]:
         yield
 
 
-def trace_cache() -> AbstractContextManager[None]:
+@contextmanager
+def trace_cache() -> Iterator[None]:
     """Keep traced programs beside the compiled ones, for a command whose work is soon done."""
-    return stored_in(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
+    with stored_in(Path(os.environ["JAX_COMPILATION_CACHE_DIR"])):
+        yield
 
 
 def trim(folder: Path, most_bytes: int) -> None:

@@ -9,7 +9,6 @@ import typer
 
 import guidejax as gj
 from guidejax.cli import options as shared
-from guidejax.cli.cache import trace_cache
 from guidejax.cli.cluster import Cluster
 from guidejax.cli.groups import CurveFile, Group, SpaceEdits, grouped
 from guidejax.cli.wanted import Asked, cropped, describe_spec, is_spec_file, read_wanted
@@ -44,7 +43,6 @@ class Rows(Group):
 
 @grouped
 def design(
-    context: typer.Context,
     model_file: shared.ModelFile,
     target_files: Annotated[
         list[Path] | None,
@@ -74,7 +72,6 @@ def design(
     Several targets get a folder each, and summary.csv. The exit code is 3 if any is out of reach.
     """
     leads = cluster.join()
-    context.with_resource(trace_cache())
     target_files = target_files or []
     names, targets = zip(*_read(target_files, tolerance, table, layout, asked), strict=True)
     many = table.rows or len(targets) > 1

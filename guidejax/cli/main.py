@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import typer
 
 from guidejax.cli import demo, design, fit, loop, nacre, thermal
-from guidejax.cli.cache import compile_cache
+from guidejax.cli.cache import compile_cache, trace_cache
 from guidejax.errors import InputError
 from guidejax.runtime.heartbeat import heartbeat
 from guidejax.storage.inputs import separate_inputs
@@ -24,8 +24,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (demo.demo, fit.fit, design.design, fit.predict, loop.propose, loop.refine):
-    app.command()(_command)
+for _command in (demo.demo, fit.fit, design.design, fit.predict, loop.propose):
+    app.command()(trace_cache()(_command))
+app.command()(loop.refine)
 app.add_typer(nacre.app, name="nacre")
 app.add_typer(thermal.app, name="thermal")
 
