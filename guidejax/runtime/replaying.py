@@ -32,13 +32,22 @@ def replayed(function: Callable[..., PyTree], name: Any, *arguments: PyTree) -> 
     def of_leaves(*leaves: Any) -> PyTree:
         return function(*jax.tree.unflatten(structure, leaves))
 
-    def export() -> bytes:
-        return bytes(jax.export.export(jax.jit(of_leaves))(*map(_type_of, leaves)).serialize())
+    @cache
+    def traced() -> jax.export.Exported:
+        return jax.export.export(jax.jit(of_leaves))(*map(_type_of, leaves))
+
+    def serialised() -> bytes:
+        program = traced()
+        try:
+            return bytes(program.serialize())
+        except TypeError, ValueError:  # JAX stores only some trees, and no network's weights.
+            return b""
 
     for kind in tuple.__subclasses__():
         _register(kind)
     # A new trace is replayed too, so that the next process finds the same program compiled.
-    return jax.export.deserialize(bytearray(memoised(entry, export))).call(*leaves)
+    stored = memoised(entry, serialised)
+    return (jax.export.deserialize(bytearray(stored)) if stored else traced()).call(*leaves)
 
 
 def _type_of(leaf: Any) -> jax.ShapeDtypeStruct:

@@ -81,3 +81,14 @@ def test_a_trace_is_replayed_only_for_the_same_constants_and_shapes(tmp_path):
             entry.write_bytes(entry.read_bytes()[:-9])
         for traced in [2], []:
             assert (afresh(2, 1).residuals.max(), TRACED) == (4, traced)
+
+
+def layers(item):
+    return {0: 2 * item}  # Flax numbers its layers so, and JAX cannot store such a tree.
+
+
+def test_a_trace_that_cannot_be_stored_is_made_again(tmp_path):
+    for _ in range(2):
+        batching._compile.cache_clear()
+        with stored_in(tmp_path):
+            assert batching.batch_map(layers, np.arange(3.0), chunk=2)[0].tolist() == [0, 2, 4]
