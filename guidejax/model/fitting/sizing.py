@@ -31,7 +31,8 @@ def fit_sizing(
     """The model of the errors of these held-out predictions, and the predictions sized by it.
 
     Each run's factor is the one that the regression gives without that run. The guards against
-    a search are left out of those predictions, or the calibration would undo them.
+    a search are left out of those predictions. The calibration would undo them, and would pay for
+    a wider place with narrower errors along the rest of the curve.
     """
     errors = branch_errors(held.responses, moments) * varies
     sizing = _unfitted(held, moments, varies)
@@ -50,9 +51,8 @@ def fit_sizing(
 
     least, _, most = limits = np.quantile(log_factors, [EXTREME_SHARE, 0.5, 1 - EXTREME_SHARE])
     sizing = replace(sizing, effects=effects, log_factors=limits, optimism=np.asarray(optimism))
-    sized = sizing.sized(moments, log_factors.clip(least, most))
-    best, cautious = fit_place_widening(held, moments)
-    return replace(sizing, place=cautious), sized if best is None else best(sized)
+    sizing = replace(sizing, place=fit_place_widening(held, moments))
+    return sizing, sizing.sized(moments, log_factors.clip(least, most))
 
 
 def _unfitted(held: Runs, moments: Moments, varies: Bool[np.ndarray, " k"]) -> Sizing:
