@@ -21,6 +21,7 @@ BEFORE_AND_AFTER = np.array([-2, 3])  # Points between which half of a lasting s
 LEAST_POINTS = 16
 LEAST_SHARE = 0.2  # Of the runs.
 LEAST_TRAVEL = 3  # In points, among the middle 80% of the jumps. A fixed step needs no branches.
+MAX_RETURN = 0.5  # Of a typical jump. A curve that steps back by more has notches or peaks.
 
 LEAST_RUNS = 10  # On one side of the jump, for that branch's centre and scale to be measured.
 LEAST_BRANCH_SCALE = 0.02  # Of the runs' largest scale. A broken specimen's curve may be all 0.
@@ -41,7 +42,7 @@ def find_jumps(curves: Float[np.ndarray, "n k"]) -> Int[np.ndarray, " n"] | None
     largest = abs(np.diff(curves)).argmax(1)
     jumps = _is_jump(curves, largest)
     places = np.where(jumps, largest + 1, points)
-    if jumps.sum() < LEAST_SHARE * count:
+    if jumps.sum() < LEAST_SHARE * count or np.median(_returns(curves)[jumps]) > MAX_RETURN:
         return None
     return places if np.ptp(np.quantile(places[jumps], [0.1, 0.9])) >= LEAST_TRAVEL else None
 
@@ -58,6 +59,16 @@ def _is_jump(
     is_large = size > LEAST_STEP * np.ptp(curves, axis=1)
     is_abrupt = size > ABRUPTNESS * np.quantile(beside(steps, NEARBY), 0.75, axis=1)
     return is_large & is_abrupt & (abs(after - before) > size / 2)
+
+
+def _returns(curves: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " n"]:
+    """Each curve's largest step against its jump, as a share of the jump.
+
+    A step that most runs take at that point does not count, such as a steep elastic rise.
+    """
+    steps = np.diff(curves)
+    jump = np.take_along_axis(steps, abs(steps).argmax(1)[:, None], axis=1)
+    return ((np.median(steps, axis=0) - steps) / np.where(jump == 0, 1, jump)).max(1)
 
 
 def branch_frames(runs: Runs) -> Float[np.ndarray, "2 b k"]:

@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import approx_fprime
 
 import guidejax as gj
+from benchmarks.jobs import filter_runs
 from guidejax.runtime.batching import batch_map
 from guidejax.storage.trees import flatten, unflatten
 from guidejax.surrogates import training
@@ -132,6 +133,16 @@ def test_only_a_lasting_step_whose_place_varies_is_a_jump():
     assert all(
         find_jumps(c) is None for c in (smooth, smooth * (GRID < 0.5), smooth + spike, noise)
     )
+
+
+def test_the_steep_sides_of_a_filters_notches_are_no_jumps():
+    assert find_jumps(filter_runs(0, 200).responses["s11"]) is None
+
+
+def test_a_steep_rise_that_all_runs_share_does_not_hide_their_breaks():
+    places = np.arange(10, 35)
+    curves = np.minimum(0.7 * np.arange(40), 1) * (np.arange(40) < places[:, None])
+    np.testing.assert_array_equal(find_jumps(curves), places)
 
 
 def test_the_papers_network_is_that_of_section_4_3():
