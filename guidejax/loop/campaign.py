@@ -128,8 +128,9 @@ class Campaign:
 
     @property
     def _setup(self) -> Entry:
-        parameters = sorted(self.job.space.names)
-        return {"parameters": parameters, "grids": self.catalogue.grids, **self._simulator}
+        setup = {"parameters": sorted(self.job.space.names), "grids": self.catalogue.grids}
+        titles = {"axes": axes} if (axes := self.catalogue.axes) else {}
+        return setup | titles | self._simulator
 
     @contextmanager
     def _journal_locked(self, wait: float) -> Iterator[None]:
@@ -153,7 +154,8 @@ class Campaign:
             if entry["event"] in ("ask", "run"):
                 self.last_number = max(self.last_number, entry["number"])
                 if self.job.start is None and "responses" in entry:
-                    self.catalogue.add_recorded(self._recorded_setup["grids"])
+                    recorded = self._recorded_setup
+                    self.catalogue.add_recorded(recorded["grids"], recorded.get("axes", {}))
                 if difference := mismatch(self._recorded_setup, self._setup):
                     if "responses" in entry:
                         raise InputError(difference)

@@ -1,7 +1,8 @@
 """The responses that a loop knows of, and how a simulator's answer is matched to them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,15 +50,20 @@ class Catalogue:
             for name, response in self.responses.items()
         }
 
+    @property
+    def axes(self) -> dict[str, list[str]]:
+        """The titles that are known, as the journal keeps them."""
+        return {name: list(each.axes) for name, each in self.responses.items() if any(each.axes)}
+
     def on_grids(self, outcome: Outcome) -> Outcome:
         """A simulator's responses on the grids of the runs. Those that the runs lack are dropped.
 
-        In a start from nothing, the first run to give a response sets its grid.
+        In a start from nothing, the first run to give a response sets its grid and its titles.
         """
-        given, reason = outcome
+        given, reason, axes = outcome
         if self._job.start is None:
             new = [name for name in given if name not in self.responses]
-            self._add([self._first_response(name, given[name]) for name in new])
+            self._add([_titled(self._first_response(name, given[name]), axes) for name in new])
         elif len(given) == 1 and not reason and not self.layout.named:
             given = {UNNAMED: next(iter(given.values()))}  # The runs' lone curve has any name.
         if not reason and (missing := [name for name in self.responses if name not in given]):
@@ -72,17 +78,16 @@ class Catalogue:
     def known_among(self, given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {name: given[name] for name in self.responses if name in given}
 
-    def add_recorded(self, grids: Grids) -> None:
+    def add_recorded(self, grids: Grids, axes: Mapping[str, Sequence[str]]) -> None:
         """Take in the responses that a journal names. A grid that the user states comes first."""
-        self._add(
-            [
-                Response(name, None)
-                if grid is None
-                else self._job.stated_response(name) or Response(name, np.array(grid, float))
-                for name, grid in grids.items()
-                if name not in self.responses
-            ]
-        )
+        new = [
+            Response(name, None)
+            if grid is None
+            else self._job.stated_response(name) or Response(name, np.array(grid, float))
+            for name, grid in grids.items()
+            if name not in self.responses
+        ]
+        self._add([_titled(response, axes) for response in new])
 
     def _add(self, responses: list[Response]) -> None:
         if not responses:
@@ -121,6 +126,11 @@ class Catalogue:
         if as_number(values) is not None and not is_named_as_curve:
             return Response(name, None)
         return stated or Response(name, _first_grid(name, values, self._band_of(name)))
+
+
+def _titled(response: Response, axes: Mapping[str, Sequence[str]]) -> Response:
+    x_title, y_title = axes.get(response.name, ("", ""))
+    return replace(response, axes=(x_title if response.is_curve else "", y_title))
 
 
 def _first_grid(name: str, values: np.ndarray, band: Target | None) -> np.ndarray:

@@ -16,9 +16,9 @@ import pandas as pd
 
 from guidejax.errors import InputError
 from guidejax.loop.machine import MachineError, require_room
-from guidejax.loop.outputs import named_responses
+from guidejax.loop.outputs import named_responses, titled
 from guidejax.loop.processes import command_line, kill_marked
-from guidejax.readers.curves import Curve, curve_in
+from guidejax.readers.curves import curve_in
 from guidejax.readers.finder import FileOptions, read_table
 from guidejax.readers.table import Column
 from guidejax.storage.files import FilePath, new_folder
@@ -97,7 +97,7 @@ class Command:
         """Kill the runs that are under way on this machine, in whichever process."""
         kill_marked(lambda environment: self._mark in environment.values())
 
-    def __call__(self, design: pd.Series) -> Curve | np.ndarray | dict[str, Any]:
+    def __call__(self, design: pd.Series) -> tuple[pd.Series, ...] | np.ndarray | dict[str, Any]:
         try:
             with self._run_folder() as folder:
                 table = read_table(self._solve(design, folder), **self.options)
@@ -107,7 +107,8 @@ class Command:
             return named_responses(table, self.outputs, self.axes[0], self.branch)
         if len(table.names) == 1:
             return table.numbers(0)
-        return curve_in(table, *self.axes, self.branch)[0]
+        curve, columns = curve_in(table, *self.axes, self.branch)
+        return titled(curve, table, columns)
 
     def _solve(self, design: pd.Series, folder: Path) -> Path:
         """Run the program on the design, and return the file that it wrote."""

@@ -58,6 +58,7 @@ def _from_nothing(job: Job, runs: Sequence[Run], layout: Layout) -> Dataset | No
         space=space,
         groups=groups,
         failed=space.frame(vectors[~worked]),
+        axes={each.name: each.axes for each in layout} if layout.named else responses[0].axes,
     )
 
 

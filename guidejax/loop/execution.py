@@ -19,10 +19,17 @@ Simulate = Callable[[pd.Series], Any]
 
 
 class Outcome(NamedTuple):
-    """The responses that a run gave, by name, and why any others are missing."""
+    """What a run gave.
+
+    Attributes:
+        responses: By name.
+        failure: Why any others are missing.
+        axes: By response, the titles that the simulator gave to a curve's x and y.
+    """
 
     responses: dict[str, np.ndarray]
     failure: str = ""
+    axes: Mapping[str, tuple[str, str]] = {}
 
     def mapped(self, change: Callable[[str, Any], np.ndarray]) -> Outcome:
         """Apply `change(name, values)` to each response. One that it refuses is left out."""
@@ -32,7 +39,7 @@ class Outcome(NamedTuple):
                 responses[name] = change(name, values)
             except InputError as error:
                 reasons.append(str(error) if name == UNNAMED else f"{name}: {error}")
-        return Outcome(responses, " ".join(reasons)[:MAX_REASON])
+        return Outcome(responses, " ".join(reasons)[:MAX_REASON], self.axes)
 
 
 def attempt(simulate: Simulate, design: pd.Series) -> Outcome:
@@ -54,7 +61,9 @@ def outcome_of(answer: Any) -> Outcome:
     named = answer if isinstance(answer, Mapping) else {UNNAMED: answer}
     if not named:
         return Outcome({}, "The simulator returned no responses.")
-    return Outcome({str(name): values for name, values in named.items()}).mapped(_as_array)
+    given = {str(name): values for name, values in named.items()}
+    axes = {name: titles for name, values in given.items() if (titles := _titles(values))}
+    return Outcome(given, axes=axes).mapped(_as_array)
 
 
 def failure_of(error: BaseException) -> Outcome:
@@ -64,6 +73,16 @@ def failure_of(error: BaseException) -> Outcome:
     if blames_machine(reason) or getattr(error, "errno", None) in EXHAUSTED:
         raise MachineError(reason[:MAX_REASON]) from error
     return Outcome({}, reason[:MAX_REASON])
+
+
+def _titles(values: Any) -> tuple[str, str] | None:
+    """The names of a curve's two columns, if it came as a DataFrame or as two Series."""
+    if isinstance(values, pd.DataFrame):
+        values = [column for _, column in values.items()]
+    match values:
+        case [pd.Series(name=str(x)), pd.Series(name=str(y))] if x or y:
+            return x, y
+    return None
 
 
 def _as_array(_name: str, values: Any) -> np.ndarray:

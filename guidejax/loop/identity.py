@@ -32,7 +32,7 @@ def require_same_responses(
 
     unsettled, reruns = dict(earlier.outcome.responses), []
     while unsettled:
-        responses, failure = rerun(earlier.request.design)
+        responses, failure, _ = rerun(earlier.request.design)
         if not unsettled.keys() <= responses.keys():
             raise refusal(f"fails ({failure.rstrip('.')})")
         reruns.append(responses)

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from guidejax.errors import InputError
-from guidejax.readers.curves import choose_axes, read_curve
+from guidejax.readers.curves import Curve, choose_axes, read_curve
 from guidejax.readers.statements import split_units, statements
 from guidejax.readers.table import Column, Table, plain_name
 
@@ -28,6 +29,12 @@ def named_responses(
     return responses
 
 
+def titled(curve: Curve, table: Table, columns: tuple[int, int]) -> tuple[pd.Series, pd.Series]:
+    """A curve's x and y, each named as its column is, for the axes of plots."""
+    x, y = (pd.Series(v, name=table.title(c)) for v, c in zip(curve, columns, strict=True))
+    return x, y
+
+
 def _column(table: Table, name: str) -> int | None:
     """The runs call a column such as `V(out) phase` by the name `V_out_phase`."""
     found = table.matches(name)
@@ -46,7 +53,8 @@ def _in_column(
     if x is None and not others:
         return values[0] if not np.ptp(values) else values
     across = choose_axes(table, others, x, column)[0]
-    return read_curve(table.numbers(across)[filled], values, branch, table.source)
+    curve = read_curve(table.numbers(across)[filled], values, branch, table.source)
+    return titled(curve, table, (across, column))
 
 
 def _stated_number(table: Table, name: str) -> float:

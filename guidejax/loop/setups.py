@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from guidejax.storage.journal import Entry
 
-SETUP_KEYS = "parameters", "grids", "simulator"
+SETUP_KEYS = "parameters", "grids", "axes", "simulator"
 KEPT_DIGITS = 10  # So many survive a trip through a CSV file and a spreadsheet.
 
 

@@ -106,13 +106,14 @@ def test_a_loop_from_nothing_takes_the_first_grid_and_resumes(target, simulate, 
     def solver(design):
         if design.x1 > 1.3:
             raise ArithmeticError
-        return target.grid[::-1], simulate(design)[::-1]
+        return pd.DataFrame({"t (s)": target.grid, "U (V)": simulate(design)})[::-1]
 
     options = {"batch": 4, "journal": tmp_path / "journal"}
     gj.refine(SPACE, target, solver, budget=16, **options)
     result = gj.refine(SPACE, target, solver, budget=20, **options)
     assert min(map(len, blind.fits)) >= 10 < result.history.claimed.isna().sum() < 20
     assert len(result.data) + len(result.data.failed) == 20
+    assert result.data.layout["y"].axes == ("t (s)", "U (V)")
     np.testing.assert_allclose(result.data.grid, target.grid)
     np.testing.assert_allclose(result.data.responses, simulate(result.data.designs))
 

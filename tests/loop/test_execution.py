@@ -111,6 +111,7 @@ def test_named_responses_are_columns_or_stand_above_the_table(text):
         np.hstack([*found.responses.values()]), [*2 * GRID, *1 + 2 * GRID, 95]
     )
     assert found.failure.startswith("cost: ")
+    assert found.axes["F"] == ("t", "F (kN)" if "kN" in text else "F")
 
 
 @pytest.mark.parametrize(
