@@ -11,6 +11,8 @@ import guidejax as gj
 
 # Workers and subprocesses share an accelerator, so none may claim most of its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The workers fill the cores, where threads of BLAS would only spin in each other's way.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The tests' own programs are compiled as the library's are, and garbage is collected as seldom.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
 gc.set_threshold(200_000)

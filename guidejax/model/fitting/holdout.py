@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from guidejax.errors import InputError
 from guidejax.runtime.batching import batch_map
+from guidejax.runtime.blas import one_blas_thread
 from guidejax.runtime.progress import progress
 from guidejax.runtime.threads import side_by_side
 from guidejax.surrogates.base import Moments, Predictor, Runs, Surrogate
@@ -71,8 +72,10 @@ def train_all(tasks: Sequence[Task], runs: Runs, key: PRNGKeyArray, label: str) 
             return predictor
 
         # A user's own surrogate may not suit threads.
-        ours = all(type(task.surrogate).__module__.startswith("guidejax.") for task in tasks)
-        return list((side_by_side if ours else map)(learn, tasks))
+        if not all(type(task.surrogate).__module__.startswith("guidejax.") for task in tasks):
+            return list(map(learn, tasks))
+        with one_blas_thread():
+            return side_by_side(learn, tasks)
 
 
 def predict_moments(predictor: Predictor, features: Float[np.ndarray, "n features"]) -> Moments:
