@@ -126,6 +126,10 @@ class Ensemble(Surrogate):
     def train(self, runs: Runs, key: PRNGKeyArray) -> Predictor:
         return self.retrain(runs, key, None)
 
+    def passes(self, sizes: Sizes) -> int:
+        """How many times in a row one prediction goes through the weights."""
+        return 1
+
     def initial_weights(self, key: PRNGKeyArray, sizes: Sizes) -> PyTree:
         """One member's weights before training."""
         return new_weights(self.network_class(), self, sizes, key)

@@ -165,6 +165,9 @@ class LSTM(Ensemble):
         steps = STEPS_A_ROOT_RUN * runs**0.5 if self.tuned else by_epochs
         return int(np.clip(steps, LEAST_STEPS, MAX_STEPS))
 
+    def passes(self, sizes: Sizes) -> int:
+        return min(self.length or sizes.points, sizes.points)
+
     def draw_masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> list[Array]:
         """A dropout mask for each linear layer, scaled to a mean of 1."""
         keep, keys = 1 - self.dropout, jax.random.split(key, len(self.dense))

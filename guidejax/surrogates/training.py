@@ -35,6 +35,9 @@ BRIEF_STAGES, BRIEF_HELD = 8, 16
 LEAST_ROWS, LADDER_RATIO, MAX_PADDED_VALUES = 1024, 8, 2**24
 RETRAINING_SHARE = 0.4  # Of the steps, for training that goes on from earlier weights.
 AVERAGED_STAGES = 1 / 3  # How far back the running average of the weights reaches.
+# On one core, XLA keeps a packed copy of a matrix for each product until the call returns. So a
+# call reads no more weights than this, or the paper's LSTM would take 18 GB.
+MAX_WEIGHTS_A_CALL = 2**29
 
 # AdamW's rate rises over a share of the steps, and falls as a cosine to a share of its peak.
 ADAMW_WARM_UP, ADAMW_END = 1 / 30, 0.01
@@ -77,11 +80,16 @@ class _Split(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    """The settings that are arguments of the compiled code, so that they may change."""
+    """The settings that are arguments of the compiled code, so that they may change.
+
+    A call takes a stage's steps from `first_step` up to `end_step`, which is usually all of them.
+    """
 
     stages_a_call: Int[Any, ""]
     steps_a_stage: Int[Any, ""]
     steps: Int[Any, ""]
+    first_step: Int[Any, ""]
+    end_step: Int[Any, ""]
     weight_decay: Float[Any, ""]
 
 
@@ -95,15 +103,18 @@ def train_members(ensemble: Ensemble, runs: Runs, key: PRNGKeyArray, previous: A
     members = _new_members(ensemble, data.sizes, key, previous.weights if is_warm else None)
     plan = _plan(ensemble, len(runs.features), is_warm)
     steps, steps_a_call = int(plan.steps), int(plan.stages_a_call * plan.steps_a_stage)
+    weights = sum(leaf[0].size for leaf in jax.tree.leaves(members.best))
+    parts = _parts(plan, weights * ensemble.passes(data.sizes))
     with progress(f"Training {type(ensemble).__name__}", steps) as advance:
         for _ in range(0, steps, steps_a_call):
             if not len(active := np.flatnonzero(members.waited < PATIENCE)):
                 break
-            items = jax.tree.map(lambda leaf, rows=active: leaf[rows], (members, splits))
-            shared = architecture, data, plan
-            moved = batch_map(_advance, items, *shared, chunk=1, key=next_key(rng), vectorised=True)
-            for whole, part in zip(jax.tree.leaves(members), jax.tree.leaves(moved), strict=True):
-                whole[active] = part
+            moved, own = jax.tree.map(lambda leaf, rows=active: leaf[rows], (members, splits))
+            call = partial(batch_map, _advance, chunk=1, key=next_key(rng), vectorised=True)
+            for part in parts:
+                moved = call((moved, own), architecture, data, part)
+            for whole, rows in zip(jax.tree.leaves(members), jax.tree.leaves(moved), strict=True):
+                whole[active] = rows
             advance(steps_a_call)
     if not np.isfinite(members.least_error).all():
         raise InputError(f"Training diverged. Lower {type(ensemble).__name__}'s learning_rate.")
@@ -117,8 +128,19 @@ def _plan(ensemble: Ensemble, runs: int, is_warm: bool) -> _Plan:
     # A CPU returns after each stage, to share out the members that are left. An accelerator
     # keeps them to the end, since it would have to copy them out and in again.
     stages_a_call = math.ceil(steps / steps_a_stage) if on_accelerator() else 1
-    counts = (np.array(count, np.int32) for count in (stages_a_call, steps_a_stage, steps))
+    counts = np.array([stages_a_call, steps_a_stage, steps, 0, steps_a_stage], np.int32)
     return _Plan._make([*counts, np.array(ensemble.weight_decay, np.float32)])
+
+
+def _parts(plan: _Plan, weights_a_step: int) -> list[_Plan]:
+    """The plan of a call, cut so that no part reads too many weights. The result is the same."""
+    if on_accelerator():
+        return [plan]
+    length = min(max(MAX_WEIGHTS_A_CALL // weights_a_step, 1), int(plan.steps_a_stage))
+    return [
+        plan._replace(first_step=first, end_step=np.minimum(first + length, plan.steps_a_stage))
+        for first in np.arange(0, plan.steps_a_stage, length, np.int32)
+    ]
 
 
 def _padded(runs: Runs, frames: Float[np.ndarray, "2 b k"]) -> Batch:
@@ -226,6 +248,11 @@ def _stage(
 
     # A gradient needs few digits, so a GPU may use TF32.
     with jax.default_matmul_precision("high"):
-        state = jax.lax.fori_loop(0, plan.steps_a_stage, step, member.state)
-    error = ensemble.error(state.average, data.take(split.held))
-    return member.checked(state, error, ensemble.stops_early)
+        state = jax.lax.fori_loop(plan.first_step, plan.end_step, step, member.state)
+
+    def checked() -> _Member:
+        error = ensemble.error(state.average, data.take(split.held))
+        return member.checked(state, error, ensemble.stops_early)
+
+    is_last_part = plan.end_step == plan.steps_a_stage
+    return jax.lax.cond(is_last_part, checked, lambda: member._replace(state=state))

@@ -189,6 +189,19 @@ def test_bad_settings_are_refused(make):
 
 
 @pytest.mark.slow
+def test_stages_that_are_cut_to_save_memory_end_in_the_same_weights(monkeypatch):
+    whole, runs = train(SURROGATES["mlp"])
+    calls = []
+    monkeypatch.setattr(training, "MAX_WEIGHTS_A_CALL", 20_000)
+    monkeypatch.setattr(
+        training, "batch_map", lambda *a, **k: calls.append(a) or batch_map(*a, **k)
+    )
+    cut = SURROGATES["mlp"].train(runs, jax.random.key(0))
+    assert len(calls) > 2 * training.STAGES
+    jax.tree.map(np.testing.assert_array_equal, cut.weights, whole.weights)
+
+
+@pytest.mark.slow
 def test_an_accelerator_trains_in_one_trip(monkeypatch):
     trips = []
     monkeypatch.setattr(training, "on_accelerator", lambda: True)
