@@ -38,38 +38,30 @@ def skewed(a, b):
     return a**2 + b
 
 
-def shifted(a, metal):
-    return a * (1 + metal)
+def shifted(a, b, metal):
+    return skewed(a, b) + 0.5 * metal
 
 
-SKEWED = known(
-    skewed, gj.Space({"a": (0, 2), "b": (0, 1)}, ["b < a"], {"a": dist.Exponential(1.5)})
-)
-MIXED = known(shifted, gj.Space({"a": (0, 1), "metal": ["Au", "Ag", "Cu"]}))
+RANGES, PRIOR = {"a": (0, 2), "b": (0, 1)}, {"a": dist.Exponential(1.5)}
+SKEWED = known(skewed, gj.Space(RANGES, ["b < a"], PRIOR))
+MIXED = known(shifted, gj.Space(RANGES | {"metal": ["Au", "Ag", "Cu"]}, ["b < a"], PRIOR))
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS, ids=name)
 @pytest.mark.slow
-def test_a_skewed_constrained_posterior(sampler):
-    result = gj.design(SKEWED, gj.Target.between([0.2], [1.4]), 5, sampler=sampler)
-    a, b = grid = np.meshgrid(np.linspace(0, 2, 1001), np.linspace(0, 1, 501))
-    weights = likelihood(skewed(a, b), 0.2, 1.4) * np.exp(-1.5 * a) * (b < a)
-    for draws, values in zip(result.draws.to_numpy().T, grid, strict=True):
+def test_a_skewed_constrained_posterior_with_labels(sampler):
+    result = gj.design(MIXED, gj.Target.between([0.2], [1.4]), 5, sampler=sampler)
+    a, b, metal = np.meshgrid(np.linspace(0, 2, 1001), np.linspace(0, 1, 501), range(3))
+    weights = likelihood(shifted(a, b, metal), 0.2, 1.4) * np.exp(-1.5 * a) * (b < a)
+    for draws, values in (result.draws.a, a), (result.draws.b, b):
         mean = np.average(values, weights=weights)
         std = np.average((values - mean) ** 2, weights=weights) ** 0.5
         assert (draws.mean(), draws.std()) == pytest.approx((mean, std), abs=0.15 * std)
+    shares = result.draws.metal.value_counts(normalize=True)[["Au", "Ag", "Cu"]]
+    np.testing.assert_allclose(shares, weights.sum((0, 1)) / weights.sum(), atol=0.07)
     assert (result.draws.b < result.draws.a).all()
     assert result.diagnostics["r_hat"] < 1.05
     assert "poor" not in result.message
-
-
-@pytest.mark.parametrize("sampler", SAMPLERS, ids=name)
-@pytest.mark.slow
-def test_labels_get_their_weights(sampler):
-    result = gj.design(MIXED, gj.Target.between([0.1], [0.9]), 5, sampler=sampler)
-    masses = likelihood(shifted(np.linspace(0, 1, 2001), np.arange(3)[:, None]), 0.1, 0.9).sum(1)
-    shares = result.draws.metal.value_counts(normalize=True)[["Au", "Ag", "Cu"]]
-    np.testing.assert_allclose(shares, masses / masses.sum(), atol=0.07)
 
 
 def test_smc_weighs_two_separate_regions():
