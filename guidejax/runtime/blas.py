@@ -1,7 +1,7 @@
 """Keeping NumPy's and SciPy's linear algebra on one thread, while our own threads fill the cores.
 
 BLAS would start a thread for each core in every call, and those spin while they wait for each
-other. A Gaussian process's folds then take twice as long.
+other. A Gaussian process's folds then take nearly twice as long.
 """
 
 from collections.abc import Iterator
