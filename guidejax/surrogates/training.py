@@ -139,7 +139,7 @@ def _parts(plan: _Plan, weights_a_step: int) -> list[_Plan]:
     length = min(max(MAX_WEIGHTS_A_CALL // weights_a_step, 1), int(plan.steps_a_stage))
     return [
         plan._replace(first_step=first, end_step=np.minimum(first + length, plan.steps_a_stage))
-        for first in np.arange(0, plan.steps_a_stage, length, np.int32)
+        for first in np.arange(0, plan.steps_a_stage, length, dtype=np.int32)
     ]
 
 
