@@ -39,10 +39,13 @@ def find_jumps(curves: Float[np.ndarray, "n k"]) -> Int[np.ndarray, " n"] | None
     count, points = curves.shape
     if points < LEAST_POINTS:
         return None
-    largest = abs(np.diff(curves)).argmax(1)
+    steps = np.diff(curves)
+    largest = abs(steps).argmax(1)
     jumps = _is_jump(curves, largest)
     places = np.where(jumps, largest + 1, points)
-    if jumps.sum() < LEAST_SHARE * count or np.median(_returns(curves)[jumps]) > MAX_RETURN:
+    if jumps.sum() < LEAST_SHARE * count:
+        return None
+    if np.median(_returns(steps, largest)[jumps]) > MAX_RETURN:
         return None
     return places if np.ptp(np.quantile(places[jumps], [0.1, 0.9])) >= LEAST_TRAVEL else None
 
@@ -61,13 +64,14 @@ def _is_jump(
     return is_large & is_abrupt & (abs(after - before) > size / 2)
 
 
-def _returns(curves: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " n"]:
+def _returns(
+    steps: Float[np.ndarray, "n k-1"], largest: Int[np.ndarray, " n"]
+) -> Float[np.ndarray, " n"]:
     """Each curve's largest step against its jump, as a share of the jump.
 
     A step that most runs take at that point does not count, such as a steep elastic rise.
     """
-    steps = np.diff(curves)
-    jump = np.take_along_axis(steps, abs(steps).argmax(1)[:, None], axis=1)
+    jump = np.take_along_axis(steps, largest[:, None], axis=1)
     return ((np.median(steps, axis=0) - steps) / np.where(jump == 0, 1, jump)).max(1)
 
 
