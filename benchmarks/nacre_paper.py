@@ -16,7 +16,7 @@ from benchmarks import nacre_figures
 from benchmarks.harness import arguments, show
 from benchmarks.rivals.diffusion import diffusion
 from benchmarks.rivals.genetic import genetic
-from benchmarks.rivals.paper_recipe import paper_model, paper_recipe
+from benchmarks.rivals.paper_recipe import paper_network, paper_recipe
 from guidejax import nacre
 
 NAMES = list(nacre.space().names)
@@ -41,7 +41,7 @@ class Study:
             return neural_posterior(self.runs)
         if method == "diffusion":
             return diffusion(self.runs, *[40] * self.quick)
-        model = nacre.model() if "MLP" in method else paper_model(self.folder, self.quick)
+        model = nacre.model() if "MLP" in method else paper_network(self.folder, self.quick)
         return genetic(model, *[3] * self.quick) if "GA" in method else paper_recipe(model)
 
     def propose(self, method, target, n, beyond, seed):

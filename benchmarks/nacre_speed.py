@@ -66,10 +66,10 @@ def paper_gaussian(network, band, design):
     return band.lower - mean, band.upper - mean, covariance
 
 
-def recipe_rate(model, target, quick):
-    network, band = paper_recipe.Network.of(model), target.on(nacre.STRAIN)
+def recipe_rate(network, target, quick):
+    band = target.on(nacre.STRAIN)
     moves = (5, 20) if quick else (200, 2000)
-    chain, evaluations = paper_recipe.walk(network, target, model.space, *moves, seed=0)
+    chain, evaluations = paper_recipe.walk(network, target, nacre.model().space, *moves, seed=0)
     if not len(chain):
         return np.nan, np.nan
     visited = chain[:: len(chain) // (2 if quick else 12)]
@@ -129,7 +129,7 @@ def main(argv=None):
     quick, rivals = options.quick, ["recipe", "emcee"] if options.rivals is None else options.rivals
     if "recipe" in rivals:
         with tempfile.TemporaryDirectory() as scratch:
-            paper = paper_recipe.paper_model(options.work or Path(scratch), quick)
+            paper = paper_recipe.paper_network(options.work or Path(scratch), quick)
     model, sampler = nacre.model(), gj.SMC(256) if quick else gj.SMC()
     for index, target in enumerate(nacre.unseen_targets(1 if quick else 3)):
         ess, seconds, _ = effective_rate(model, target, sampler, 2 if quick else options.seeds)

@@ -5,13 +5,18 @@ On SciPy's integral the experiments would take days, so the chain gets the same 
 `box_log_probability`, and SciPy is timed on points that the chain visited.
 """
 
+import pickle
+from typing import ClassVar, NamedTuple
+
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.stats import norm
 
 import guidejax as gj
 from guidejax import nacre
+from guidejax.model.fitting.preparation import prepare
 from guidejax.problem.chart import Chart
 from guidejax.problem.spacing import farthest_first
 from guidejax.runtime.batching import batch_map
@@ -21,13 +26,9 @@ _STRAIN = (nacre.STRAIN - nacre.STRAIN.mean()) / nacre.STRAIN.std()
 KERNEL = np.exp(-((_STRAIN[:, None] - _STRAIN) ** 2) / (2 * LENGTH**2))
 
 
-def paper_model(folder, quick=False):
-    """The Sec. 4.3 network on the shipped models' runs. It is trained once, and kept."""
-    path = folder / "paper.gjx"
-    if not path.exists():
-        small = {"units": (8,), "dense": (8,), "steps": 40} if quick else {}
-        gj.fit(nacre.model().runs, gj.LSTM.paper(**small)).save(path)
-    return gj.load(path)
+class Gaussian(NamedTuple):
+    mean: np.ndarray
+    covariance: np.ndarray
 
 
 class Network(eqx.Module):
@@ -38,18 +39,32 @@ class Network(eqx.Module):
     origin: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
-
-    @classmethod
-    def of(cls, model):
-        (curve,) = model.responses
-        parts = curve.forecaster.encoder, curve.forecaster.predictor
-        return cls(*parts, model.space.origin, curve.centre, curve.scale)
+    grid: ClassVar[np.ndarray] = nacre.STRAIN
 
     def __call__(self, design):
         moments = self.predictor(self.encoder(design - self.origin))
         std = STD_FACTOR * self.scale * moments.std
         covariance = KERNEL * std * std[:, None] + JITTER * jnp.eye(len(std))
-        return self.centre + self.scale * moments.mean, covariance
+        return Gaussian(self.centre + self.scale * moments.mean, covariance)
+
+    def predict(self, designs):
+        return batch_map(_gaussian, designs, self, chunk=40)
+
+
+def paper_network(folder, quick=False):
+    """The Sec. 4.3 network, trained once on all of the shipped models' runs, and then kept.
+
+    `fit` would hold some runs out, and train twice more for a calibration that is not used here.
+    """
+    path, data = folder / "paper.pickle", nacre.model().runs
+    if not path.exists():
+        small = {"units": (8,), "dense": (8,), "steps": 40} if quick else {}
+        prepared = prepare(data)
+        runs = prepared.runs
+        predictor = gj.LSTM.paper(**small).train(runs, jax.random.key(0))
+        network = Network(prepared.encoder, predictor, data.space.origin, runs.centre, runs.scale)
+        path.write_bytes(pickle.dumps(network))
+    return pickle.loads(path.read_bytes())
 
 
 def _gaussian(design, network):
@@ -66,7 +81,7 @@ def log_likelihood(network, band, designs):
 
 def support_score(network, band, designs):
     """Eq. 4, with t = λ = 1."""
-    mean, covariance = batch_map(_gaussian, designs, network, chunk=40)
+    mean, covariance = network.predict(designs)
     asked = band.binding
     lower, upper = (edge[asked] - mean[:, asked] for edge in band)
     covariance = covariance[:, asked][:, :, asked].astype(float)
@@ -117,9 +132,7 @@ def walk(network, target, space, burn_in, kept, seed):
     return np.array(chain), evaluations
 
 
-def paper_recipe(model):
-    network = Network.of(model)
-
+def paper_recipe(network):
     def design(target, space, n, seed):
         # Sec. 2.4.1 keeps 50 moves after 20. Sec. 2.4.2 picks 200 of 2,000, after 200.
         chain, _ = walk(network, target, space, *((20, n) if n <= 50 else (n, 10 * n)), seed)
