@@ -18,7 +18,7 @@ os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('
 gc.set_threshold(200_000)
 
 GRID = np.linspace(0, 1, 12)
-LONGEST_FILES = "test_docs.py", "test_worked_pages.py", "test_samplers.py", "test_training.py"
+LONGEST_FILES = "test_samplers.py", "test_training.py", "test_hosts.py", "test_surrogates.py"
 
 
 def pytest_collection_modifyitems(items):

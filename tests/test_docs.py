@@ -21,6 +21,7 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
+@pytest.mark.script
 def test_the_guide(command, tmp_path, monkeypatch):
     # A notebook's test trains the default candidates in full.
     monkeypatch.setattr(

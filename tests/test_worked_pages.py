@@ -35,6 +35,7 @@ def follow(command, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.script
 def test_the_lab_sheet(follow):
     lightest = follow("lab-sheet.md", "tube")[:3]
     assert lightest.mass_g.max() < 120
@@ -42,6 +43,7 @@ def test_the_lab_sheet(follow):
 
 
 @pytest.mark.slow
+@pytest.mark.script
 def test_the_sweep(follow):
     designs = follow("sweep.md", "lowpass")
     r, c1, c2 = designs[["R", "C1", "C2"]].to_numpy().T[..., None]

@@ -150,6 +150,7 @@ def test_bad_input_writes_nothing(command, options, cause):
 
 
 @pytest.mark.slow
+@pytest.mark.script
 def test_the_worked_page_runs_as_printed_on_a_small_budget(command, monkeypatch):
     def blocks(language):
         return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)

@@ -57,6 +57,7 @@ def test_from_runs_to_designs_with_names_that_stay_text(command, files, runs, ta
     )
 
 
+@pytest.mark.slow
 def test_out_of_reach_exits_with_3_and_replaces_older_designs_only_by_force(command, files):
     (files / "out").mkdir()
     (files / "out/designs.csv").write_text("precious")

@@ -9,6 +9,7 @@ def four_cores(monkeypatch):
     monkeypatch.setattr("guidejax.runtime.threads.cores", lambda: 4)
 
 
+@pytest.mark.slow
 def test_each_result_is_that_of_its_own_call(model, target):
     targets = {
         "plain": target,

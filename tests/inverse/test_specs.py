@@ -50,6 +50,7 @@ def area(responses, parameters):
     return jnp.trapezoid(responses["F"], X) - 1.35
 
 
+@pytest.mark.slow
 def test_each_kind_of_requirement_and_all_together_have_the_simulated_probability(model):
     spec = gj.Spec(
         ["max(F) <= 1.56", "0.5 <= argmax(F) <= 0.6", "at(F, 0.25) / mass >= 0.7", area],
@@ -125,6 +126,7 @@ def test_an_objective_gives_the_best_designs_that_are_still_probable(model, comp
     assert not compilations
 
 
+@pytest.mark.slow
 def test_two_objectives_give_designs_along_their_trade_off(model):
     result = gj.design(model, tube(), 12, minimise="mass", maximise="at(F, 0.5)", **QUICK)
     mass, height = result.objectives.to_numpy().T

@@ -221,6 +221,7 @@ def test_a_falling_grid_cannot_mirror_a_target(runs):
         gj.probability(model, gj.Target(runs.responses[0], 0.1), runs.designs[:1])
 
 
+@pytest.mark.slow
 def test_a_warm_start_is_never_scored_on_a_run_that_it_has_seen(runs):
     class Remembering(Overconfident):
         def train(self, runs, key):

@@ -130,6 +130,7 @@ def test_the_level_set_move_alone_keeps_a_constrained_one_sided_mixed_posterior(
         assert stats.ks_2samp(moved[:, column], exact[2048:, column]).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_the_level_set_kernel_runs_a_chain_as_blackjaxs_do():
     posterior = gj.posterior(SKEWED, gj.Target.between([0.9], [1.0]), points=1)
     starts = posterior.initial(jax.random.key(0), 64)
