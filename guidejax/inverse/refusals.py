@@ -174,7 +174,8 @@ def _bounds_hint(space: Space, closest: pd.DataFrame) -> list[str]:
         if from_data
         else "wider ones may help"
     )
-    return [f"It lies at the bounds of {', '.join(pressed[:NAMED_BOUNDS])}; {remedy}."]
+    names = ", ".join(pressed[:NAMED_BOUNDS])
+    return [f"The closest design lies at the bounds of {names}; {remedy}."]
 
 
 def _units_hint(model: Model, band: Banded) -> list[str]:

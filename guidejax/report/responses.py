@@ -80,7 +80,8 @@ def _layers(result: Result, simulated: Float[np.ndarray, "runs size"] | None) ->
         )
         margins = np.ma.masked_invalid(margins)
         worst = (margins / (margins.std(0) + 1e-300)).filled(-np.inf).min(1)
-        layers.append(Layer(model.runs.values[[worst.argmax()]], INK, "closest training run"))
+        label = "safest training run" if worst.max() >= 0 else "closest training run"
+        layers.append(Layer(model.runs.values[[worst.argmax()]], INK, label))
     return layers
 
 
