@@ -188,14 +188,23 @@ def test_bad_settings_are_refused(make):
         make()
 
 
+def spy_on_calls(monkeypatch):
+    """A list that gains the name of each compiled function that training calls."""
+    calls = []
+
+    def spy(function, *arguments, **settings):
+        calls.append(function.__name__)
+        return batch_map(function, *arguments, **settings)
+
+    monkeypatch.setattr(training, "batch_map", spy)
+    return calls
+
+
 @pytest.mark.slow
 def test_stages_that_are_cut_to_save_memory_end_in_the_same_weights(monkeypatch):
     whole, runs = train(SURROGATES["mlp"])
-    calls = []
+    calls = spy_on_calls(monkeypatch)
     monkeypatch.setattr(training, "MAX_WEIGHTS_A_CALL", 20_000)
-    monkeypatch.setattr(
-        training, "batch_map", lambda *a, **k: calls.append(a) or batch_map(*a, **k)
-    )
     cut = SURROGATES["mlp"].train(runs, jax.random.key(0))
     assert len(calls) > 2 * training.STAGES
     jax.tree.map(np.testing.assert_array_equal, cut.weights, whole.weights)
@@ -203,12 +212,9 @@ def test_stages_that_are_cut_to_save_memory_end_in_the_same_weights(monkeypatch)
 
 @pytest.mark.slow
 def test_an_accelerator_trains_in_one_trip(monkeypatch):
-    trips = []
+    calls = spy_on_calls(monkeypatch)
     monkeypatch.setattr(training, "on_accelerator", lambda: True)
-    monkeypatch.setattr(
-        training, "batch_map", lambda *a, **k: trips.append(a) or batch_map(*a, **k)
-    )
     predictor, runs = train(gj.MLP(widths=(24,), **SMALL))
-    assert [trip[0].__name__ for trip in trips] == ["_start", "_advance"]
+    assert calls == ["_start", "_advance"]
     predicted = predict(predictor, runs.features).mean
     assert (predicted - runs.responses).std() < 0.1
