@@ -71,4 +71,4 @@ def _in_log(display: Progress) -> AbstractContextManager[None]:
     def sentence(task: Task) -> str:
         return task.description + (f": {task.percentage:.0f}% done." if task.total else ".")
 
-    return heartbeat(lambda: " ".join(map(sentence, display.tasks)))
+    return heartbeat(lambda: " Current step: ".join(map(sentence, display.tasks)))

@@ -20,6 +20,6 @@ def test_long_work_prints_lines_to_a_pipe_and_quick_work_none(capsys, monkeypatc
     with heartbeat(), progress("Running", 4) as advance:
         advance(1)
         with progress("Training", None), progress("Innermost", None):
-            assert "Innermost" not in wait_for("Running: 25% done. Training.")
+            assert "Innermost" not in wait_for("Running: 25% done. Current step: Training.")
         advance(1)
         wait_for("Running: 50% done.")
