@@ -9,6 +9,8 @@ from sbi.neural_nets import posterior_nn
 from sbi.neural_nets.embedding_nets import FCEmbedding
 
 STRESS = 150.0
+# In epochs. With sbi's own patience of 20, a noisy validation loss ends the training far too soon.
+PATIENCE, MAX_EPOCHS = 100, 1000
 torch.set_num_threads(1)  # The flow is too small for more to help.
 
 
@@ -21,7 +23,7 @@ class NoLog:
         return lambda *_, **__: None
 
 
-def neural_posterior(runs, epochs=300):
+def neural_posterior(runs):
     mean, std = runs.designs.mean().to_numpy(), runs.designs.std().to_numpy()
 
     @cache
@@ -35,7 +37,8 @@ def neural_posterior(runs, epochs=300):
         )
         inference = NPE(density_estimator=flow, show_progress_bars=False, tracker=NoLog())
         inference.append_simulations(designs, curves)
-        return inference.train(training_batch_size=100, learning_rate=1e-3, max_num_epochs=epochs)
+        length = {"stop_after_epochs": PATIENCE, "max_num_epochs": MAX_EPOCHS}
+        return inference.train(training_batch_size=100, learning_rate=1e-3, **length)
 
     def design(target, space, n, seed):
         flow = estimator(len(target.curve))
