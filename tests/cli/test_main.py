@@ -20,6 +20,7 @@ def files(tmp_path, monkeypatch, model, target):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_from_runs_to_designs_with_names_that_stay_text(command, files, runs, target, simulate):
     runs.to_pandas().rename(columns={"x1": ODD}).to_csv("runs.csv", index=False)
     code, out, _ = command("fit", "runs.csv", "-o", "own.gjx", "--surrogate", "gp")
@@ -106,6 +107,7 @@ def test_the_demo_checks_its_designs_by_simulation(command, tmp_path):
     assert (tmp_path / "demo/report.html").read_text().count("data:image/png") == 5
 
 
+@pytest.mark.slow
 def test_importing_is_lazy_and_changes_no_setting():
     program = (
         "import sys, guidejax.cli.main; assert not {'jax', 'pandas'} & set(sys.modules);"

@@ -42,6 +42,7 @@ def scipy_answer(lower, upper, mean, covariance):
 
 
 @pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.slow
 def test_agrees_with_scipy_under_vmap(x64):
     problems = [problem(seed) for seed in range(8)]
     with jax.enable_x64(x64):
@@ -110,6 +111,7 @@ def test_rank_one_is_exact(seed):
 
 
 @pytest.mark.parametrize("pivots", [None, 13, 0])
+@pytest.mark.slow
 def test_gradient_matches_finite_differences(pivots):
     lower, upper, mean, covariance = problem(2, k=15)
     rng = np.random.default_rng(0)

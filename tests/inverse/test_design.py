@@ -42,6 +42,7 @@ def test_a_seed_reproduces_its_designs_and_a_new_target_does_not_recompile(
     assert not compilations
 
 
+@pytest.mark.slow
 def test_probabilities_are_the_exact_ones(line_model):
     result = gj.design(line_model, LINE, 20)
     gap = (result.designs.to_numpy() - [0.3, 0.5]) @ np.stack([np.ones(4), line_model.grid])
@@ -49,6 +50,7 @@ def test_probabilities_are_the_exact_ones(line_model):
     np.testing.assert_allclose(result.probability, exact, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_target_out_of_reach_is_refused_with_a_reason(model, target):
     result = gj.design(
         model, gj.Target(target.curve + 0.6 * (target.grid > 0.7), 0.05, target.grid)
@@ -104,6 +106,7 @@ def test_a_band_narrower_than_the_models_error_is_a_long_shot_or_refused(line_mo
     assert "too unsure" in refused.message
 
 
+@pytest.mark.slow
 def test_extrapolation_reaches_beyond_the_data_and_says_how_far(model, simulate):
     target = gj.Target(simulate([1.7, 1, 1]), 0.08)
     assert not gj.design(model, target).found

@@ -100,6 +100,7 @@ def test_a_sampler_that_needs_the_host_is_refused_under_jit():
         jax.jit(lambda key: gj.explore(posterior, key, OnHost()))(jax.random.key(0))
 
 
+@pytest.mark.slow
 def test_the_status_says_how_it_ended():
     def status(target, least):
         posterior = gj.posterior(MODEL, target, points=SAMPLER.points)
