@@ -76,6 +76,15 @@ def line_model():
 
 
 @pytest.fixture
+def quick_compilation():
+    """For programs that run only briefly, where optimising the code would take most of the time."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture
 def compilations():
     """A list that grows by one with each function that JAX traces and lowers."""
     events = []

@@ -46,6 +46,7 @@ def transfers(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_compilation")
 def test_an_accelerator_takes_targets_as_one_batch_and_is_seldom_waited_for(
     transfers, compilations
 ):
@@ -67,6 +68,7 @@ def test_an_accelerator_takes_targets_as_one_batch_and_is_seldom_waited_for(
 
 @pytest.mark.parametrize("sampler", [SAMPLER, gj.HMC(2, 20, 4)], ids=["SMC", "HMC"])
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_compilation")
 def test_shapes_are_fixed_under_vmap_with_constraints_and_labels(sampler):
     space = gj.Space({"a": (0, 1), "b": [0.1, 0.5, 0.9]}, ["a < b"])
     posterior, keys = gj.posterior(MODEL, EASY, space), jax.random.split(jax.random.key(0), 3)
@@ -76,6 +78,7 @@ def test_shapes_are_fixed_under_vmap_with_constraints_and_labels(sampler):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_compilation")
 def test_the_climb_to_the_top_is_one_program_too(monkeypatch):
     shapes = []
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -136,7 +138,9 @@ def test_the_error_beyond_the_data_is_measured_on_the_runs():
 
 @pytest.mark.parametrize("surrogate", [gj.GP(), TINY], ids=["gp", "mlp"])
 @pytest.mark.slow
-def test_units_change_no_answer(surrogate, runs, target):
+def test_units_change_no_answer(surrogate, runs, target, monkeypatch):
+    monkeypatch.setattr("guidejax.surrogates.training.STAGES", 4)
+
     def answers(design_unit, response_unit, offset=0):
         designs = runs.designs * design_unit + offset
         model = gj.fit(gj.Dataset(designs, runs.responses * response_unit), surrogate)
@@ -187,7 +191,10 @@ def test_the_error_grows_beyond_the_data(model):
 
 @pytest.mark.slow
 def test_a_seed_reproduces_the_model(runs):
-    first, again, other = (gj.fit(runs, TINY, seed=s).predict(runs.designs).mean for s in (0, 0, 1))
+    brief = replace(TINY, steps=8)
+    first, again, other = (
+        gj.fit(runs, brief, seed=s).predict(runs.designs).mean for s in (0, 0, 1)
+    )
     np.testing.assert_array_equal(first, again)
     assert (first != other).any()
 
