@@ -41,7 +41,7 @@ def find_jumps(curves: Float[np.ndarray, "n k"]) -> Int[np.ndarray, " n"] | None
         return None
     steps = np.diff(curves)
     largest = abs(steps).argmax(1)
-    jumps = _is_jump(curves, largest)
+    jumps = _is_jump(curves, abs(steps), largest)
     places = np.where(jumps, largest + 1, points)
     if jumps.sum() < LEAST_SHARE * count:
         return None
@@ -51,16 +51,17 @@ def find_jumps(curves: Float[np.ndarray, "n k"]) -> Int[np.ndarray, " n"] | None
 
 
 def _is_jump(
-    curves: Float[np.ndarray, "n k"], largest: Int[np.ndarray, " n"]
+    curves: Float[np.ndarray, "n k"],
+    step_sizes: Float[np.ndarray, "n k-1"],
+    largest: Int[np.ndarray, " n"],
 ) -> Bool[np.ndarray, " n"]:
     def beside(values: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         indices = (largest[:, None] + shifts).clip(0, values.shape[1] - 1)
         return np.take_along_axis(values, indices, axis=1)
 
-    steps = abs(np.diff(curves))
-    size, (before, after) = steps.max(1), beside(curves, BEFORE_AND_AFTER).T
+    size, (before, after) = step_sizes.max(1), beside(curves, BEFORE_AND_AFTER).T
     is_large = size > LEAST_STEP * np.ptp(curves, axis=1)
-    is_abrupt = size > ABRUPTNESS * np.quantile(beside(steps, NEARBY), 0.75, axis=1)
+    is_abrupt = size > ABRUPTNESS * np.quantile(beside(step_sizes, NEARBY), 0.75, axis=1)
     return is_large & is_abrupt & (abs(after - before) > size / 2)
 
 
