@@ -85,6 +85,12 @@ def quick_compilation():
 
 
 @pytest.fixture
+def brief_calibration(monkeypatch):
+    """For tests that check no probability against its outcomes. A small fit is mostly this."""
+    monkeypatch.setattr("guidejax.model.fitting.training.BANDS", 256)
+
+
+@pytest.fixture
 def compilations():
     """A list that grows by one with each function that JAX traces and lowers."""
     events = []

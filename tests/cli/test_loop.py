@@ -36,6 +36,7 @@ def files(tmp_path, monkeypatch, runs, target):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_refine_survives_a_kill_and_resumes_only_the_same_job(command, target, simulate):
     call = "refine", *PROBLEM, "--command", COMMAND, "--budget", "8", "--batch", "8", "-o", "out"
     Path("fuse").touch()
@@ -69,6 +70,7 @@ def test_refine_survives_a_kill_and_resumes_only_the_same_job(command, target, s
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_an_unreadable_curve_names_the_option_that_mends_it_and_save_writes_the_same(command):
     Path("solver.py").write_text(SOLVER.replace("x,noise,y", "p,q,r"))
     call = "refine", *PROBLEM, "--command", COMMAND, "--budget", "4", "-o", "out"
@@ -114,6 +116,7 @@ parameters = { width = [0.5, 2], depth = [0.5, 2] }
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_a_spec_file_alone_starts_a_loop_whose_runs_read_back(command):
     Path("solver.py").write_text(BEAM)
     Path("beam.toml").write_text(BEAM_SPEC)

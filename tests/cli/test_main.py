@@ -21,6 +21,7 @@ def files(tmp_path, monkeypatch, model, target):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_from_runs_to_designs_with_names_that_stay_text(command, files, runs, target, simulate):
     runs.to_pandas().rename(columns={"x1": ODD}).to_csv("runs.csv", index=False)
     code, out, _ = command("fit", "runs.csv", "-o", "own.gjx", "--surrogate", "gp")

@@ -65,6 +65,7 @@ def test_a_target_out_of_reach_is_an_answer(runs, simulate, tmp_path, blind, mon
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_failed_runs_are_steered_away_from(runs, model, target):
     def batch(model, data):
         return next_batch(
@@ -100,6 +101,7 @@ def test_a_region_that_the_sampler_loses_is_recovered_from_the_batch_before(
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate, blind, monkeypatch):
     monkeypatch.setattr("guidejax.loop.planner.next_batch", next_batch)
     space = runs.space.bound(x1=[1.1, 1.4], x2=[0.9, 1.3]).fix(x3=1.0)
@@ -110,6 +112,7 @@ def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate, 
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):
     levels = np.linspace(0.5, 1.5, 8).tolist()
     space = runs.space.bound(x1=levels, x2=levels, x3=levels)
@@ -120,6 +123,7 @@ def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_propose_gives_a_table_of_parameters_and_repeats_for_a_seed(runs, target, simulate):
     first, second = (gj.propose(runs, target, 6, surrogate=gj.GP()) for _ in range(2))
     pd.testing.assert_frame_equal(first, second)
@@ -156,6 +160,7 @@ def test_bad_input_is_refused_before_any_run_or_file(runs, target, tmp_path, cha
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_an_error_code_from_the_solver_confirms_no_design(runs, simulate):
     def solver(design):
         return np.full(12, -9999) if design.tolist() == [1, 1, 1] else simulate(design)

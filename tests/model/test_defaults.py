@@ -118,6 +118,7 @@ def test_a_rare_label_is_not_beyond_the_data(runs):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_distance_and_advice_follow_a_logarithmic_scale(runs):
     designs = runs.designs.assign(x1=10 ** (3 * runs.designs.x1 - 4.5))
     model = gj.fit(gj.Dataset(designs, runs.responses, GRID), gj.GP())

@@ -60,6 +60,7 @@ def test_probabilities_come_true_on_new_noisy_runs(surrogate, simulate):
     assert model.validation.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.2)
 
 
+@pytest.mark.usefixtures("brief_calibration")
 def test_the_default_drops_a_hopeless_candidate_early_and_says_what_it_kept(
     runs, simulate, monkeypatch
 ):
@@ -190,6 +191,7 @@ def test_the_error_grows_beyond_the_data(model):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_a_seed_reproduces_the_model(runs):
     brief = replace(TINY, steps=8)
     first, again, other = (
@@ -220,6 +222,7 @@ def test_a_gp_on_a_dozen_runs_knows_what_it_has_not_seen():
     assert np.max(scores) < 3
 
 
+@pytest.mark.usefixtures("brief_calibration")
 def test_a_falling_grid_cannot_mirror_a_target(runs):
     falling = runs.grid[::-1]
     model = gj.fit(gj.Dataset(runs.designs, runs.responses, falling), gj.GP())
@@ -229,6 +232,7 @@ def test_a_falling_grid_cannot_mirror_a_target(runs):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("brief_calibration")
 def test_a_warm_start_is_never_scored_on_a_run_that_it_has_seen(runs):
     class Remembering(Overconfident):
         def train(self, runs, key):
