@@ -23,7 +23,6 @@ def run(line):
     return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
 
-@pytest.mark.usefixtures("quick_compilation")
 def test_generated_files_measure_as_reported():
     options = "--pore-conductivity 0.1 --porosity 16:18% --min-wall 6"
     assert run(f"generate --kx 0.6 --ky 0.8 -n 3 -o out {options}").exit_code == 0
