@@ -40,8 +40,9 @@ def find_jumps(curves: Float[np.ndarray, "n k"]) -> Int[np.ndarray, " n"] | None
     if points < LEAST_POINTS:
         return None
     steps = np.diff(curves)
-    largest = abs(steps).argmax(1)
-    jumps = _is_jump(curves, abs(steps), largest)
+    step_sizes = abs(steps)
+    largest = step_sizes.argmax(1)
+    jumps = _is_jump(curves, step_sizes, largest)
     places = np.where(jumps, largest + 1, points)
     if jumps.sum() < LEAST_SHARE * count:
         return None

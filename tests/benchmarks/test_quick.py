@@ -46,8 +46,8 @@ def work(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", RUNS)
-def test_a_quick_run_prints_its_table(name, capsys, work, monkeypatch):
-    monkeypatch.setattr("guidejax.model.fitting.training.BANDS", 512)  # No figure is checked here.
+@pytest.mark.usefixtures("brief_calibration")
+def test_a_quick_run_prints_its_table(name, capsys, work):
     arguments, expected = RUNS[name]
     arguments = [work if word == "WORK" else word for word in arguments]
     importlib.import_module(f"benchmarks.{name}").main(["--quick", *arguments])

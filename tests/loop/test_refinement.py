@@ -101,7 +101,6 @@ def test_a_region_that_the_sampler_loses_is_recovered_from_the_batch_before(
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("brief_calibration")
 def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate, blind, monkeypatch):
     monkeypatch.setattr("guidejax.loop.planner.next_batch", next_batch)
     space = runs.space.bound(x1=[1.1, 1.4], x2=[0.9, 1.3]).fix(x3=1.0)
@@ -112,7 +111,6 @@ def test_a_discrete_space_is_run_out_and_never_repeated(runs, target, simulate, 
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("brief_calibration")
 def test_a_batch_is_filled_while_untried_designs_remain(runs, model, target):
     levels = np.linspace(0.5, 1.5, 8).tolist()
     space = runs.space.bound(x1=levels, x2=levels, x3=levels)
